@@ -1,0 +1,59 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  pip:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: .ci/run
+
+  colcon:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        distro: [jazzy, kilted]
+    container: ros:${{ matrix.distro }}-ros-base
+    defaults:
+      run:
+        shell: bash
+    env:
+      REQUIRE_ROS2_LAUNCH: "1"  # the launch test fails instead of skipping
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          path: src/replay_buffer_ros
+      - name: Install dependencies
+        run: |
+          apt-get update
+          apt-get install --yes python3-venv
+          rosdep update
+          rosdep install --from-paths src --ignore-src --yes
+          python3 -m venv --system-site-packages /opt/venv
+          /opt/venv/bin/pip install pytest hypothesis \
+            --requirement src/replay_buffer_ros/requirements.txt \
+            --constraint src/replay_buffer_ros/constraints-jazzy.txt
+      - name: Build and test
+        run: |
+          # shellcheck disable=SC1090
+          source "/opt/ros/$ROS_DISTRO/setup.bash"
+          # shellcheck disable=SC1091
+          source /opt/venv/bin/activate
+          colcon build
+          # shellcheck disable=SC1091
+          source install/setup.bash
+          colcon test --event-handlers console_direct+ --return-code-on-test-failure
+          colcon test-result --verbose

@@ -1,0 +1,52 @@
+"""Every error that the package raises on purpose. Each message names its cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ReplayBufferError(Exception):
+    """Base class: the command line prints these as one line."""
+
+
+class InvalidInputError(ReplayBufferError, ValueError):
+    """An argument, option, config or file is wrong. Nothing was changed."""
+
+
+class NotFoundError(ReplayBufferError, FileNotFoundError):
+    """There is no buffer, snapshot or file at the given place."""
+
+
+class AlreadyExistsError(ReplayBufferError, FileExistsError):
+    """Going on would overwrite something."""
+
+
+class DamagedBufferError(ReplayBufferError):
+    """Committed data is missing or fails its checksum."""
+
+
+class WriterBusyError(ReplayBufferError):
+    """Another writer holds the buffer."""
+
+
+class DiskFullError(ReplayBufferError, OSError):
+    """There is no room. Nothing was written, so the same call may be repeated."""
+
+
+class NotReadyError(ReplayBufferError):
+    """A batch cannot be drawn yet, but more steps would allow it."""
+
+
+class RateLimitedError(NotReadyError):
+    """The learner has had all the batches that `updates_per_step` allows."""
+
+
+class ServiceTimeoutError(ReplayBufferError, TimeoutError):
+    """The buffer node did not answer before the deadline."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """Return the end of a message about an unknown name: the nearest choice, or all of them."""
+    known = sorted(choices)
+    if nearest := get_close_matches(name, known, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from: {', '.join(known)}" if known else "there are none"
