@@ -1,0 +1,1 @@
+"""Rows on disk: the log, its regions, commit, recovery and snapshots."""

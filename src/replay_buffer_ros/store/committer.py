@@ -1,0 +1,144 @@
+"""Make a writer's state durable, and delete what a commit has made unnecessary."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from replay_buffer_ros.errors import DiskFullError
+from replay_buffer_ros.store.archive import archive, rows_within_budget
+from replay_buffer_ros.store.incidents import INCIDENT
+from replay_buffer_ros.store.layout import incident_columns
+from replay_buffer_ros.store.log import Log
+from replay_buffer_ros.store.manifest import Manifest, Span
+from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store.table import Table
+
+PERIOD_S = 0.5
+logger = logging.getLogger(__name__)
+
+
+class Committer:
+    """Commits and tidies on two threads, so that a long copy never delays a commit."""
+
+    def __init__(self, log: Log, state_lock: threading.RLock) -> None:
+        self.failure: BaseException | None = None
+        self.over_budget = False
+        self._log = log
+        self._state_lock = state_lock
+        self._commit_lock = threading.Lock()
+        self._tidy_lock = threading.Lock()
+        self._tidied: object = None
+        self._stopping = threading.Event()
+        self.threads = [
+            threading.Thread(target=self._repeat, args=(job,), name=f"replay-{name}", daemon=True)
+            for name, job in (("commit", self.commit), ("tidy", self.tidy))
+        ]
+
+    def start(self) -> None:
+        for thread in self.threads:
+            thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for thread in self.threads:
+            if thread.is_alive():
+                thread.join()
+
+    def _repeat(self, job: Callable[[], None]) -> None:
+        full = False
+        while not self._stopping.wait(PERIOD_S) and self.failure is None:
+            try:
+                job()
+                full = False
+            except DiskFullError as error:
+                if not full:
+                    logger.warning("%s; every stored step is safe, and this is retried", error)
+                full = True
+            except Exception as error:
+                # After a failed fsync the kernel may have dropped the pages: stop taking steps.
+                logger.error("cannot commit %s: %s", self._log.root, error)
+                self.failure = error
+
+    def commit(self, placement: tuple[int, Span] | None = None) -> None:
+        """Sync the data, then replace the root document. `placement` comes from `archive`."""
+        log, tables = self._log, self._log.tables
+        with self._commit_lock:
+            with self._state_lock:
+                if self.failure is not None:
+                    return
+                old, new = log.manifest, log.as_manifest()
+                closed, unsaved = log.incidents.now.closed, list(log.incidents.unsaved)
+            if placement is not None:
+                new = replace(new, stored_from=placement[0], rare=placement[1])
+            if new == old and not unsaved:
+                return
+            # These two come first: once synced, they are recovered even without the commit.
+            tables.journal.sync(old.journal_end, new.journal_end)
+            tables.ring.sync(old.ring.end, new.ring.end)
+            entries, span = np.array(unsaved, INCIDENT), old.incidents
+            if span.size + len(entries) > 2 * len(closed):
+                entries, span = closed, Span(span.end, span.end)
+            new = replace(new, incidents=append_incidents(tables.incidents, span, entries))
+            tables.ring.extend_shapes(old.ring.end, new.ring.end)
+            tables.rare.extend_shapes(old.rare.end, new.rare.end)
+            tables.incidents.extend_shapes(old.incidents.end, new.incidents.end)
+            tables.journal.extend_shapes(old.journal_end, new.journal_end)
+            new.write(log.root)
+            with self._state_lock:
+                log.manifest = new
+                del log.incidents.unsaved[: len(unsaved)]
+                if placement is not None:
+                    log.place(*placement)
+            if new.incidents.first > old.incidents.first:
+                tables.incidents.map_only(*new.incidents)
+                tables.incidents.delete_outside(new.incidents.first, 1 << 62)
+        _report_evictions(log, old, new)
+
+    def tidy(self) -> None:
+        """Move kept rows out from behind the ring, commit that, and only then delete chunks."""
+        log = self._log
+        with self._tidy_lock:
+            with self._state_lock:
+                self.fit_budget()
+                view = log.view()
+            if view is self._tidied or self.failure is not None:
+                return
+            stored_from, rare = placement = archive(view, log.tables.rare, log.settings)
+            if placement != (view.placement.stored_from, view.placement.rare_span):
+                self.commit(placement)
+                if log.manifest.stored_from == stored_from and log.manifest.rare == rare:
+                    log.tables.ring.delete_outside(stored_from, 1 << 62)
+                    log.tables.rare.delete_outside(rare.first, 1 << 62)
+            self._tidied = view
+
+    def fit_budget(self) -> None:
+        log = self._log
+        if log.settings.max_bytes is None:
+            log.ring_limit = None
+            return
+        rows = rows_within_budget(log.view(), log.manifest, log.settings.max_bytes)
+        least = log.settings.rare.before + 2
+        log.ring_limit, self.over_budget = max(rows, least), rows < least
+        log.apply(log.settings)
+
+
+def append_incidents(table: Table, span: Span, entries: Array) -> Span:
+    end = span.end + len(entries)
+    table.reserve(span.end, end)
+    table.write(span.end, incident_columns(entries, np.arange(span.end, end)))
+    table.sync(span.end, end)
+    return Span(span.first, end)
+
+
+def _report_evictions(log: Log, old: Manifest, new: Manifest) -> None:
+    if new.settings.retention == "fifo":
+        began = new.ring.first > 0 and old.ring.first == 0
+    else:
+        began = old.reservoir_threshold == (1 << 64) - 1 > new.reservoir_threshold
+    if began:
+        logger.warning("%s is full: ordinary steps are now evicted; incidents stay", log.root)
+    if new.evicted_incidents and not old.evicted_incidents:
+        logger.warning("%s is at rare.capacity: the most common incidents now leave", log.root)

@@ -1,0 +1,155 @@
+"""Facts that do not fit in a row: sessions, event names, provenance, marks and notes.
+
+The journal is an array of bytes holding lines of the form `<checksum> <JSON>`. Each record's
+`at` is the length of the log when it was written, which orders it among the rows.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError
+from replay_buffer_ros.store.checks import check_count
+from replay_buffer_ros.store.schema import ROW_BITS, SESSION_BITS, Rows
+from replay_buffer_ros.store.table import Table
+
+Record: TypeAlias = dict[str, Any]
+
+BYTES = ""  # the table's only column is the `journal` array itself
+MAX_RECORD_BYTES = 1 << 20
+
+
+def plain_json(what: str, value: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy as it will read back from disk."""
+
+    def from_numpy(item: object) -> object:
+        if isinstance(item, np.generic | np.ndarray):
+            return item.tolist()
+        raise TypeError(f"{item!r} is not text, a number, a list or a mapping")
+
+    try:
+        text = json.dumps(dict(value), allow_nan=False, default=from_numpy)
+    except (TypeError, ValueError) as error:
+        raise InvalidInputError(f"{what} cannot be stored as JSON: {error}") from None
+    check_count(f"the size of {what} in bytes", len(text), most=MAX_RECORD_BYTES)
+    return dict(json.loads(text))
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Values that hold from `row` on, which had `transitions` before it, until the next record."""
+
+    row: int
+    transitions: int
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the journal said at one moment."""
+
+    sessions: tuple[int, ...] = ()  # the first row of each
+    events: tuple[str, ...] = ()  # by bit
+    marks: tuple[tuple[int, int], ...] = ()  # row and bit
+    discarded: tuple[Record, ...] = ()
+    notes: tuple[Record, ...] = ()
+    # Provenance may change at every step, so versions share one growing list.
+    provenance_count: int = 0
+    _provenance: list[Provenance] = field(default_factory=list)
+
+    @property
+    def provenance(self) -> list[Provenance]:
+        return self._provenance[: self.provenance_count]
+
+    @property
+    def latest_provenance(self) -> Mapping[str, Any]:
+        return self._provenance[self.provenance_count - 1].values if self.provenance_count else {}
+
+    def ids(self, rows: Rows) -> Rows:
+        session = np.searchsorted(self.sessions, rows, "right") - 1
+        ids: Rows = rows | session_bits(session)
+        return ids
+
+    def after(self, record: Record) -> "Facts":
+        match record["kind"]:
+            case "session":
+                return replace(self, sessions=(*self.sessions, record["at"]))
+            case "event":
+                return replace(self, events=(*self.events, record["name"]))
+            case "mark":
+                flagged = [(record["at"] - 1, record["bit"])] if record["flag"] else []
+                return replace(self, marks=(*self.marks, *flagged))
+            case "discard":
+                return replace(self, discarded=(*self.discarded, record))
+            case "provenance":
+                merged = {**self.latest_provenance, **record["changes"]}
+                values = {key: value for key, value in merged.items() if value is not None}
+                self._provenance.append(Provenance(record["at"], record["transitions"], values))
+                return replace(self, provenance_count=self.provenance_count + 1)
+            case _:
+                return replace(self, notes=(*self.notes, record))
+
+
+def session_bits(session: Any) -> Any:
+    return (session % (1 << SESSION_BITS)) << ROW_BITS
+
+
+class Journal:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.end = 0
+        self.facts = Facts()
+        self._column = table.columns[BYTES]
+
+    def unread(self) -> Iterator[tuple[Record, int]]:
+        """Yield each whole record past `end`, with the position after it."""
+        position = self.end
+        for line in self._unread_bytes().split(b"\n")[:-1]:
+            checksum, _, text = line.partition(b" ")
+            if checksum != xxh3_64_hexdigest(text).encode():
+                return
+            position += len(line) + 1
+            yield json.loads(text), position
+
+    def has_unread(self) -> bool:
+        end = self.end
+        if end >> self._column.mapped.shift not in self._column.mapped.chunks:
+            return self.table.reachable_end(end, end + 1) > end
+        return bool(self._column.mapped.item(end))
+
+    def _unread_bytes(self) -> bytes:
+        parts, position, size = [], self.end, self._column.chunk_rows
+        while self.table.reachable_end(position, position + 1) > position:
+            stop = position - position % size + size
+            text, zero, _ = self._column.mapped.read(position, stop).tobytes().partition(b"\0")
+            parts.append(text)
+            if zero:
+                break
+            position = stop
+        return b"".join(parts)
+
+    def accept(self, record: Record, end: int) -> None:
+        self.facts, self.end = self.facts.after(record), end
+
+    def read_committed(self, end: int) -> None:
+        if self.end > end:  # a reader had run ahead of the commit
+            self.end, self.facts = 0, Facts()
+        self.table.map_only(0, end)
+        for record, position in self.unread():
+            if position > end:
+                break
+            self.accept(record, position)
+        if self.end != end:
+            raise DamagedBufferError(f"{self.table.root} is damaged at byte {self.end}")
+
+    def append(self, record: Record) -> int:
+        """Write a record and return the position after it, for `accept`."""
+        text = json.dumps(record).encode()
+        line = b"%s %s\n" % (xxh3_64_hexdigest(text).encode(), text)
+        self.table.reserve(self.end, self.end + len(line))
+        self._column.write(self.end, np.frombuffer(line, np.uint8))
+        return self.end + len(line)

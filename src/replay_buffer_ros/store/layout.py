@@ -1,0 +1,156 @@
+"""The tables of a buffer, the sizes of their chunks, and the creation of an empty buffer."""
+
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from replay_buffer_ros.errors import AlreadyExistsError, InvalidInputError
+from replay_buffer_ros.store import files, metadata
+from replay_buffer_ros.store.checks import check_choice
+from replay_buffer_ros.store.incidents import INCIDENT
+from replay_buffer_ros.store.journal import BYTES
+from replay_buffer_ros.store.lock import WriterLock
+from replay_buffer_ros.store.manifest import Manifest
+from replay_buffer_ros.store.schema import MAX_FIELD_BYTES, Array, Field, Rows, Schema
+from replay_buffer_ros.store.settings import Settings
+from replay_buffer_ros.store.table import Table, checksums
+
+SNAPSHOTS = "snapshots"
+INCIDENT_COLUMNS = INCIDENT.names or ()
+
+_CHUNKS_PER_RING = 32
+# The rare region grows without limit, so its floor is higher, to need fewer mappings.
+_FLOOR_BYTES = {"ring": 64 << 10, "rare": 256 << 10, "incidents": 32 << 10, "journal": 64 << 10}
+_MAX_MAPPINGS = 40_000  # Linux allows a process 65,530
+
+
+class Tables(NamedTuple):
+    ring: Table
+    rare: Table
+    incidents: Table
+    journal: Table
+
+    @classmethod
+    def at(cls, root: Path, manifest: Manifest) -> Self:
+        return cls(
+            *(
+                Table(root / name, fields, manifest.chunk_rows[name])
+                for name, fields in _fields(manifest.schema).items()
+            )
+        )
+
+
+def _fields(schema: Schema) -> dict[str, Mapping[str, Field]]:
+    int64 = Field(np.dtype("int64"))
+    return {
+        "ring": schema.columns,
+        "rare": {"row": int64, **schema.columns},
+        "incidents": dict.fromkeys(INCIDENT_COLUMNS, int64) | {"checksum": Field(np.dtype("u8"))},
+        "journal": {BYTES: Field(np.dtype("uint8"))},
+    }
+
+
+def incident_columns(entries: Array, positions: Rows) -> dict[str, Array]:
+    values = {name: entries[name] for name in INCIDENT_COLUMNS}
+    return values | {"checksum": checksums(values, positions)}
+
+
+def plan_buffer(schema: Schema, settings: Settings, chunk_rows: int | None = None) -> Manifest:
+    """Describe a new, empty buffer. `chunk_rows` overrides the size of every chunk."""
+    if chunk_rows is not None and chunk_rows.bit_count() != 1:
+        raise InvalidInputError(f"chunk_rows must be a power of two, not {chunk_rows}")
+    ring_rows = _ring_rows(schema, settings)
+
+    def size(table: str, field: Field) -> int:
+        wanted = ring_rows // _CHUNKS_PER_RING if table in ("ring", "rare") else 0
+        rows = max(wanted, _FLOOR_BYTES[table] // field.nbytes, 1)
+        nearest = 1 << (rows + rows // 2).bit_length() - 1
+        if chunk_rows and table != "journal":
+            nearest = chunk_rows
+        return min(nearest, 1 << (MAX_FIELD_BYTES // field.nbytes).bit_length() - 1)
+
+    sizes = {
+        table: {name: size(table, field) for name, field in fields.items()}
+        for table, fields in _fields(schema).items()
+    }
+    manifest = Manifest(uuid.uuid4().hex, schema, sizes, settings)
+    _check_fit(manifest, settings)
+    return manifest
+
+
+def _ring_rows(schema: Schema, settings: Settings) -> int:
+    budget = settings.max_bytes
+    return min(settings.capacity, budget // schema.row_bytes if budget else settings.capacity)
+
+
+def chunk_set_bytes(manifest: Manifest, table: str) -> int:
+    """The size of one chunk of each of a table's columns."""
+    fields = _fields(manifest.schema)[table]
+    return sum(rows * fields[name].nbytes for name, rows in manifest.chunk_rows[table].items())
+
+
+def overhead_bytes(manifest: Manifest) -> int:
+    """The most that partly filled chunks, at both ends of each table, add to the rows' size."""
+    return 2 * sum(chunk_set_bytes(manifest, table) for table in _FLOOR_BYTES)
+
+
+def changed_settings(manifest: Manifest, changes: Mapping[str, Any]) -> Settings:
+    stored = manifest.settings.to_json()
+    for key, value in changes.items():
+        check_choice("setting", key, stored)
+        if key in ("retention", "seed") and value != stored[key]:
+            raise InvalidInputError(f"{key} is {stored[key]!r} in this buffer and cannot change")
+    settings = Settings.parse(**{**stored, **changes})
+    _check_fit(manifest, settings)
+    return settings
+
+
+def _check_fit(manifest: Manifest, settings: Settings) -> None:
+    least = overhead_bytes(manifest) + (settings.rare.before + 2) * manifest.schema.row_bytes
+    if settings.max_bytes is not None and settings.max_bytes < least:
+        raise InvalidInputError(
+            f"max_bytes is {settings.max_bytes:,}, but this buffer's chunks need {least:,}"
+        )
+    mappings_per_row = sum(1 / rows for rows in manifest.chunk_rows["ring"].values())
+    most = int(_MAX_MAPPINGS / mappings_per_row)
+    if _ring_rows(manifest.schema, settings) > most:
+        raise InvalidInputError(
+            f"capacity is {settings.capacity:,}, but at most {most:,} of this buffer's rows can "
+            "be mapped into memory"
+        )
+
+
+def check_vacant(root: Path) -> None:
+    """Refuse a path that holds anything but what an interrupted creation leaves."""
+    if (root / metadata.NAME).exists():
+        raise AlreadyExistsError(f"{root} already holds a buffer; open it with mode='a' to append")
+    nearest = next(path for path in (root, *root.parents) if path.exists())
+    if not nearest.is_dir():
+        raise InvalidInputError(f"cannot create a buffer at {root}: {nearest} is a file")
+    for path in root.rglob("*"):
+        top = path.relative_to(root).parts[0]
+        ours = path.is_dir() or path.name in (metadata.NAME, "writer.lock")
+        if not (top in _FLOOR_BYTES and ours) and top != "lost+found" and path.suffix != ".partial":
+            raise AlreadyExistsError(f"{root} is not empty ({path.name}) and is not a buffer")
+
+
+def create_buffer(root: Path, manifest: Manifest) -> WriterLock:
+    """Write an empty buffer and return its lock. The root document comes last."""
+    check_vacant(root)
+    with files.explaining_full_disk(root):
+        (root / "journal").mkdir(parents=True, exist_ok=True)
+        lock = WriterLock(root)
+        try:
+            check_vacant(root)
+            for table in Tables.at(root, manifest):
+                table.create()
+            files.sync_tree(root)
+            manifest.write(root)
+            files.sync(root.parent)
+        except BaseException:
+            lock.release()
+            raise
+    return lock

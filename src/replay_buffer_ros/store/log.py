@@ -1,0 +1,256 @@
+"""The state of a buffer in memory: the last commit, plus the intact rows written since."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from replay_buffer_ros.errors import DamagedBufferError
+from replay_buffer_ros.store import metadata
+from replay_buffer_ros.store.incidents import INCIDENT, Incidents
+from replay_buffer_ros.store.journal import Journal, Record
+from replay_buffer_ros.store.layout import INCIDENT_COLUMNS, Tables, incident_columns
+from replay_buffer_ros.store.manifest import Manifest, Span, read_manifest
+from replay_buffer_ros.store.reservoir import Reservoir
+from replay_buffer_ros.store.schema import FIRST, Array, Rows
+from replay_buffer_ros.store.settings import Settings
+from replay_buffer_ros.store.table import block_rows, checksums
+from replay_buffer_ros.store.view import Placement, View
+
+
+class Log:
+    """Not thread-safe: its owner holds a lock."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._manifest_path = str(root / metadata.NAME)
+        self.manifest = read_manifest(root)
+        self.schema = self.manifest.schema
+        self.tables = Tables.at(root, self.manifest)
+        self.journal = Journal(self.tables.journal)
+        self.growing = False
+        self._view: View | None = None
+        self._placement: Placement | None = None
+        self.reload()
+
+    def _commit_signature(self) -> tuple[int, int, int]:
+        status = os.stat(self._manifest_path)
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def has_new_commit(self) -> bool:
+        return self._commit_signature() != self._signature
+
+    def reload(self) -> None:
+        while True:
+            self._signature = self._commit_signature()
+            try:
+                self._load(read_manifest(self.root))
+                break
+            except DamagedBufferError:
+                # A live writer may have deleted chunks after a newer commit.
+                if not self.has_new_commit():
+                    self._signature = (0, 0, 0)
+                    raise
+        if self.manifest.snapshot is None:
+            self.follow()
+
+    def _load(self, manifest: Manifest) -> None:
+        if manifest.buffer_id != self.manifest.buffer_id:
+            raise DamagedBufferError(f"{self.root} was replaced by another buffer; open it again")
+        self.manifest = manifest
+        self.settings = manifest.settings
+        self.first, self.end = manifest.ring
+        self.ring_limit = manifest.ring_limit
+        self.place(manifest.stored_from, manifest.rare)
+        self.journal.read_committed(manifest.journal_end)
+        self.incidents = Incidents(
+            self.settings,
+            self._read_incidents(),
+            manifest.open_incident,
+            manifest.evicted_incidents,
+        )
+        self.episode, self.step, self.events = -1, 0, 0
+        self._note_last_row()
+        self.reservoir = self._read_reservoir() if self.settings.retention == "reservoir" else None
+
+    def _note_last_row(self) -> None:
+        if self.end:
+            self.episode, self.step, self.events = (
+                self.tables.ring.mapped[name].item(self.end - 1)
+                for name in ("episode", "step", "events")
+            )
+
+    def _read_incidents(self) -> Array:
+        span, table = self.manifest.incidents, self.tables.incidents
+        table.map_only(*span)
+        stored = table.read(*span)
+        entries = np.empty(span.size, INCIDENT)
+        for name in INCIDENT_COLUMNS:
+            entries[name] = stored[name]
+        if (incident_columns(entries, np.arange(*span))["checksum"] != stored["checksum"]).any():
+            raise DamagedBufferError(f"{table.root} fails its checksums")
+        return entries
+
+    def _read_reservoir(self) -> Reservoir:
+        reservoir = Reservoir(self.settings.seed, self.manifest.reservoir_threshold)
+        rare = self.tables.rare.mapped
+        is_transition = rare["flags"].read(*self.rare_span) & FIRST == 0
+        reservoir.offer(rare["row"].read(*self.rare_span)[is_transition], self.settings.capacity)
+        reservoir.seen_end = self.stored_from
+        return reservoir
+
+    def place(self, stored_from: int, rare: Span) -> None:
+        """Adopt a committed boundary between the regions, and let go of chunks outside them."""
+        self.stored_from, self.rare_span = stored_from, rare
+        self.tables.ring.map_only(stored_from, self.end)
+        self.tables.rare.map_only(*rare)
+        self._placement = self._view = None
+
+    def apply(self, settings: Settings) -> None:
+        self.view()  # what the old capacity evicted stays evicted
+        self.settings = settings
+        self.incidents.apply(settings)
+        self._view = None
+
+    def follow(self) -> None:
+        """Take in the rows and records past `end`, as far as they are intact."""
+        # Rows are counted first, so every record written before one of them is seen below.
+        limit = self._written_end()
+        if self.journal.has_unread():
+            for record, position in self.journal.unread():
+                self._take_rows(min(record["at"], limit))
+                if self.end < record["at"]:
+                    return
+                self.accept(record, position)
+        self._take_rows(limit)
+
+    def _written_end(self) -> int:
+        column, end = self.tables.ring.columns["valid"], self.end
+        while column.reachable_end(end, end + 1) > end and column.mapped.item(end):
+            rest = column.mapped.read(end, (end | (column.chunk_rows - 1)) + 1)
+            unwritten = int(rest.argmin())
+            if not rest[unwritten]:
+                return end + unwritten
+            end += len(rest)
+        return end
+
+    def _take_rows(self, limit: int) -> None:
+        ring, facts = self.tables.ring, self.journal.facts
+        while self.end < limit:
+            wanted = min(limit, self.end + 1 + block_rows(ring.row_bytes))
+            stop = ring.reachable_end(self.end, wanted)
+            values = ring.read(self.end, stop)
+            intact = checksums(values, facts.ids(np.arange(self.end, stop))) == values["checksum"]
+            # A power loss can keep a row and lose the record that it points at.
+            intact &= values["provenance"] == facts.provenance_count - 1
+            intact &= values["events"].astype(np.int64) >> len(facts.events) == 0
+            count = len(intact) if intact.all() else int(intact.argmin())
+            if count and values["flags"][count - 1] & FIRST:
+                count -= 1  # an episode exists only from its first transition on
+            if not count:
+                return
+            self.advance_many(*(values[name][:count] for name in ("episode", "step", "events")))
+
+    def accept(self, record: Record, position: int) -> None:
+        """Act on a journal record that is next in order."""
+        self.journal.accept(record, position)
+        if record["kind"] == "session":
+            self.incidents.close(self.end)
+        elif record["kind"] == "mark":
+            self.incidents.trigger(self.end - 1, self.step, self.episode, 1 << record["bit"])
+        self._view = None
+
+    def advance(self, row: int, episode: int, step: int, events: int) -> None:
+        """Act on a written row. Skipped rows must not start an episode or raise an event."""
+        if step == 0 or row >= self.incidents.closes_at:
+            self.incidents.close(row)
+        if events and (rising := events & ~self.events & self._protected_events()):
+            self.incidents.trigger(row, step, episode, rising)
+        self.end, self.episode, self.step, self.events = row + 1, episode, step, events
+        self._view = None
+
+    def advance_many(self, episodes: Array, steps: Array, events: Array) -> None:
+        first = self.end
+        matters = (steps == 0) | (events != np.concatenate(([self.events], events[:-1])))
+        matters[-1] = True
+        at = np.flatnonzero(matters)
+        columns = (first + at, episodes[at], steps[at], events[at])
+        for row in zip(*(column.tolist() for column in columns), strict=True):
+            self.advance(*row)
+
+    def _protected_events(self) -> int:
+        wanted = self.settings.rare.events
+        if wanted is None:
+            return -1
+        return sum(1 << bit for bit, name in enumerate(self.journal.facts.events) if name in wanted)
+
+    @property
+    def recorded(self) -> int:
+        """Transitions ever: every row but each episode's first."""
+        return self.end - self.episode - 1
+
+    def set_growing(self, growing: bool) -> None:
+        if growing != self.growing:
+            self.growing, self._view = growing, None
+
+    def view(self) -> View:
+        if self._view is not None:
+            return self._view
+        placement, ring = self._placement, self.tables.ring.mapped
+        if placement is None or placement.ring is not ring:
+            placement = Placement(ring, self.tables.rare.mapped, self.stored_from, self.rare_span)
+            self._placement = placement
+        reservoir = self.reservoir
+        if reservoir is not None:
+            reservoir.offer(self._transitions_from(reservoir.seen_end), self.settings.capacity)
+            reservoir.seen_end = self.end
+        self._view = View(
+            self.schema,
+            placement,
+            self.journal.facts,
+            self.incidents.now,
+            None if reservoir is None else reservoir.runs,
+            *self._trim_ring(self.settings.capacity if reservoir is None else 0),
+            self.growing,
+        )
+        return self._view
+
+    def _transitions_from(self, row: int) -> Rows:
+        flags = self.tables.ring.mapped["flags"].read(row, self.end)
+        return row + np.flatnonzero(flags & FIRST == 0)
+
+    def _trim_ring(self, capacity: int) -> tuple[int, int, int, int]:
+        """Move `first` so that at most `capacity` transitions follow it."""
+        if not self.end:
+            return 0, 0, 0, 0
+        episode_at, recorded = self.tables.ring.mapped["episode"].item, self.recorded
+        first = max(self.first, self.end - (self.ring_limit or self.end))
+        # Up to and including a row there are `row - episode` transitions.
+        while (excess := recorded - (first - episode_at(first)) - capacity) > 0:
+            first += excess
+            if first >= self.end:
+                raise DamagedBufferError(f"the episode numbers in {self.root} are damaged")
+        self.first = first
+        return first, self.end, recorded, capacity + excess
+
+    def as_manifest(self) -> Manifest:
+        """Describe the present state. The caller places the incident table."""
+        view = self.view()
+        return replace(
+            self.manifest,
+            settings=self.settings,
+            ring=Span(view.first, view.end),
+            open_incident=view.incidents.open,
+            evicted_incidents=view.incidents.evicted,
+            journal_end=self.journal.end,
+            reservoir_threshold=(
+                self.reservoir.threshold if self.reservoir else self.manifest.reservoir_threshold
+            ),
+            ring_limit=self.ring_limit,
+        )
+
+    def close(self) -> None:
+        for table in self.tables:
+            table.close()
+        self._view = self._placement = None

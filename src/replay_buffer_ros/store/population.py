@@ -1,0 +1,151 @@
+"""The transitions that a sampler or an export may use, and how much each should count.
+
+Incidents are kept for ever and ordinary steps are not. So a protected transition stands for
+itself alone, and the ordinary ones that remain stand for all that were ever recorded.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.store.journal import Provenance
+from replay_buffer_ros.store.runs import FOREVER, Runs
+from replay_buffer_ros.store.schema import Array, Rows
+from replay_buffer_ros.store.view import View
+
+# Strata. CHOSEN holds the incidents of the classes that a sampler asked to see more often.
+ORDINARY, PROTECTED, CHOSEN = STRATA = range(3)
+REWARD_KEYS = ("reward_version", "reward_definition")
+
+
+def matches(values: Mapping[str, Any], where: Mapping[str, Any]) -> bool:
+    """Whether each key has the wanted value, or one of a list of them. 3 matches "3"."""
+    return all(
+        values.get(key) == wanted
+        or str(values.get(key))
+        in map(str, wanted if isinstance(wanted, list | tuple) else [wanted])
+        for key, wanted in where.items()
+    )
+
+
+class Strata:
+    """Disjoint runs of rows, valid until an incident, the journal or the reservoir changes.
+
+    They ignore the ends of the ring, so that a new step does not invalidate them.
+    """
+
+    def __init__(
+        self, view: View, where: Mapping[str, Any], chosen_events: Sequence[str] | None
+    ) -> None:
+        self._basis = (view.facts, view.incidents, view.reservoir)
+        spans = _provenance_spans(view)
+        # Each range is known in rows, and in ordinals: rows without the episodes' first ones.
+        gaps = [span for record, span in spans if not matches(record.values, where)]
+        gaps += [
+            (each["first"], each["at"], each["transitions"] - each["steps"], each["transitions"])
+            for each in view.facts.discarded
+        ]
+        edges = np.array(gaps, np.int64).reshape(-1, 4).T
+        self.excluded = Runs.of(*edges[:2])
+        incidents = view.incidents.all
+        offset = incidents["episode"] + 1
+        # Over all history: the ordinals of the allowed transitions that are not protected.
+        self.ordinary_ordinals = (
+            Runs.span(0)
+            - Runs.of(*edges[2:])
+            - Runs.of(incidents["first"] - offset, incidents["end"] - offset)
+        )
+        names = view.facts.events
+        wanted = sum(1 << bit for bit, name in enumerate(names) if name in (chosen_events or ()))
+        picked = incidents[incidents["events"] & (-1 if chosen_events is None else wanted) != 0]
+        chosen = Runs.of(picked["first"], picked["end"])
+        retained = Runs.span(0) if view.reservoir is None else view.reservoir
+        self.runs = (
+            retained - view.incidents.runs - self.excluded,
+            view.incidents.runs - chosen - self.excluded,
+            chosen - self.excluded,
+        )
+        self.by_reward = _rows_by_reward(spans)
+
+    def fits(self, view: View) -> bool:
+        facts, incidents, reservoir = self._basis
+        return view.facts is facts and view.incidents is incidents and view.reservoir is reservoir
+
+
+class Population:
+    def __init__(self, view: View, strata: Strata) -> None:
+        self.view = view
+        self.strata = strata
+        self.stratum_rows: tuple[Runs, ...] = strata.runs
+        ordinary, protected, chosen = strata.runs
+        ordinals = strata.ordinary_ordinals
+        ever = ordinals.rank(view.recorded)
+        held = (
+            ever - ordinals.rank(view.recorded - view.in_ring)
+            if view.reservoir is None
+            else ordinary.size
+        )
+        #: Transitions held in each stratum, and how many recorded ones they stand for.
+        self.counts = (
+            held,
+            protected.rank(view.end) if protected else 0,
+            chosen.rank(view.end) if chosen else 0,
+        )
+        self.represented = (ever if held else 0, *self.counts[1:])
+        self.size = sum(self.counts)
+
+    @classmethod
+    def of(cls, view: View, where: Mapping[str, Any] | None = None) -> "Population":
+        return cls(view, Strata(view, where or {}, None))
+
+    def bounds(self, stratum: int) -> tuple[int, int]:
+        """The rows within which a stratum's runs are kept."""
+        in_ring = stratum == ORDINARY and self.view.reservoir is None
+        return self.view.first + 1 if in_ring else 0, self.view.end
+
+    @cached_property
+    def runs(self) -> Runs:
+        """Every row that may be used, including episodes' first rows that lie between them."""
+        return self.view.kept - self.strata.excluded
+
+    def inclusion_weights(self, rows: Rows) -> Array:
+        """Weights with mean 1 under which the kept transitions look like all recorded ones."""
+        scale = self.size / max(sum(self.represented), 1)
+        ordinary = scale * self.represented[ORDINARY] / max(self.counts[ORDINARY], 1)
+        return np.where(self.view.incidents.runs.contains(rows), scale, ordinary)
+
+    def check_one_reward(self, remedy: str) -> None:
+        by_reward = self.strata.by_reward
+        if len(by_reward) > 1 and self.view.schema.has_reward:
+            present = [name for name, rows in by_reward.items() if self._holds_any(rows)]
+            if len(present) > 1:
+                raise InvalidInputError(
+                    f"the buffer holds rewards of {len(present)} definitions "
+                    f"({'; '.join(present)}); {remedy}"
+                )
+
+    def _holds_any(self, rows: Runs) -> bool:
+        return next(self.view.transitions(rows & self.runs, 2), None) is not None
+
+
+_Spans = list[tuple[Provenance, tuple[int, int, int, int]]]
+
+
+def _provenance_spans(view: View) -> _Spans:
+    records = view.facts.provenance
+    following = [*records[1:], Provenance(FOREVER, FOREVER, {})]
+    return [
+        (record, (record.row, after.row, record.transitions, after.transitions))
+        for record, after in zip(records, following, strict=False)
+    ]
+
+
+def _rows_by_reward(spans: _Spans) -> dict[str, Runs]:
+    found: dict[str, list[tuple[int, ...]]] = {}
+    for record, span in spans:
+        parts = [f"{key} {record.values[key]!r}" for key in REWARD_KEYS if key in record.values]
+        found.setdefault(", ".join(parts) or "no reward_version", []).append(span[:2])
+    return {name: Runs.of(*np.array(ranges).T) for name, ranges in found.items()}

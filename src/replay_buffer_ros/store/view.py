@@ -1,0 +1,123 @@
+"""One consistent version of a buffer. It stays readable whatever the writer does next."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from replay_buffer_ros.errors import DamagedBufferError
+from replay_buffer_ros.store.incidents import IncidentList
+from replay_buffer_ros.store.journal import Facts
+from replay_buffer_ros.store.manifest import Span
+from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store.schema import FIRST, TERMINATED, TRUNCATED, Array, Rows, Schema
+from replay_buffer_ros.store.table import MappedTable
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where rows are: in `ring` from row `stored_from` on, and before that in `rare`."""
+
+    ring: MappedTable
+    rare: MappedTable
+    stored_from: int
+    rare_span: Span
+
+    def read(self, column: str, rows: Rows) -> Array:
+        """Copy out a column's values at kept rows; fastest when those are sorted."""
+        old = rows < self.stored_from
+        if not old.any():
+            return self.ring[column].take(rows)
+        field = self.ring[column].field
+        values = np.empty((len(rows), *field.shape), field.dtype)
+        values[old] = self.rare[column].take(self._rare_positions(rows[old]))
+        values[~old] = self.ring[column].take(rows[~old])
+        return values
+
+    def _rare_positions(self, rows: Rows) -> Rows:
+        index = self.rare["row"]
+        positions = np.full(len(rows), -1)
+        for number, low, high in index.pieces(*self.rare_span):
+            stored = index.chunks[number][low:high]
+            if stored[-1] >= rows.min() and stored[0] <= rows.max():
+                at = stored.searchsorted(rows).clip(max=len(stored) - 1)
+                found = stored[at] == rows
+                positions[found] = (number << index.shift) + low + at[found]
+        if (positions < 0).any():
+            raise DamagedBufferError(f"row {rows[positions < 0][0]} is not in the rare region")
+        return positions
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    """A transition is named by its row: the one that holds its action and next observation."""
+
+    schema: Schema
+    placement: Placement
+    facts: Facts
+    incidents: IncidentList
+    reservoir: Runs | None
+    first: int  # the ring is rows [first, end); `first` only holds an observation
+    end: int
+    recorded: int  # transitions ever
+    in_ring: int
+    growing: bool  # whether the last episode may still go on
+
+    @property
+    def protected(self) -> Runs:
+        return self.incidents.runs & Runs.span(0, self.end)
+
+    @property
+    def retained(self) -> Runs:
+        """What retention keeps. In a ring this includes the first rows of episodes."""
+        return Runs.span(self.first + 1, self.end) if self.reservoir is None else self.reservoir
+
+    @property
+    def kept(self) -> Runs:
+        return self.retained | self.protected
+
+    @property
+    def size(self) -> int:
+        """Distinct transitions in all regions."""
+        if self.reservoir is not None:
+            return self.kept.size
+        return self.in_ring + self.incidents.runs.rank(self.first + 1)
+
+    def clips(self, runs: Runs) -> Runs:
+        """Split kept `runs` into runs of transitions that each lie in one episode."""
+        flags = self.placement.ring["flags"].read(self.first + 1, self.end)
+        openings = self.first + 1 + np.flatnonzero(flags & FIRST)
+        return runs - Runs.of(openings, openings + 1)
+
+    def read(self, column: str, rows: Rows) -> Array:
+        return self.placement.read(column, rows)
+
+    def transitions(self, runs: Runs, block: int = 1 << 20) -> Iterator[Rows]:
+        """Yield, in order and at most `block` at a time, the transitions among kept `runs`."""
+        for rows in runs.blocks(block):
+            if len(found := rows[self.read("flags", rows) & FIRST == 0]):
+                yield found
+
+    def flags(self, rows: Rows) -> Array:
+        """The stored flags, with TRUNCATED added where an episode simply stopped."""
+        flags = self.read("flags", rows)
+        # Rows in the rare region gained the flag when they were copied.
+        followed = (rows >= self.placement.stored_from) & (rows + 1 < self.end)
+        stops = (rows + 1 == self.end) & (not self.growing)
+        stops[followed] = self.read("flags", rows[followed] + 1) & FIRST != 0
+        flags[stops & (flags & TERMINATED == 0)] |= TRUNCATED
+        return flags
+
+    def provenance_counts(self) -> list[tuple[Mapping[str, Any], int]]:
+        """Each provenance record's values, and how many transitions were recorded under it."""
+        records = self.facts.provenance
+        ends = [record.transitions for record in records[1:]] + [self.recorded]
+        return [(r.values, end - r.transitions) for r, end in zip(records, ends, strict=False)]
+
+    def events(self, rows: Rows) -> Array:
+        """Event bits, including marks by hand."""
+        events = self.read("events", rows)
+        for row, bit in self.facts.marks:
+            events[rows == row] |= 1 << bit
+        return events

@@ -1,0 +1,258 @@
+"""Append rows and journal records. A row is safe from a kill as soon as its call returns."""
+
+import logging
+import mmap
+import struct
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from replay_buffer_ros.errors import DiskFullError, InvalidInputError, ReplayBufferError
+from replay_buffer_ros.store import files
+from replay_buffer_ros.store.checks import check_count, check_name
+from replay_buffer_ros.store.committer import Committer
+from replay_buffer_ros.store.journal import BYTES, session_bits
+from replay_buffer_ros.store.layout import chunk_set_bytes
+from replay_buffer_ros.store.lock import WriterLock
+from replay_buffer_ros.store.log import Log
+from replay_buffer_ros.store.schema import FIRST, MAX_EVENT_CLASSES, Array
+from replay_buffer_ros.store.settings import Settings
+from replay_buffer_ros.store.table import block_rows, checksums
+
+_int64, _uint64, _uint32 = (struct.Struct(f"<{code}").pack for code in "qQI")
+_BYTE = [bytes([value]) for value in range(256)]
+logger = logging.getLogger(__name__)
+
+
+class Writer:
+    """Changes nothing on disk until the first write, which begins a session."""
+
+    def __init__(self, log: Log, lock: WriterLock, state_lock: threading.RLock) -> None:
+        self.log = log
+        self.provenance: Mapping[str, Any] = log.journal.facts.latest_provenance
+        self.committer = Committer(log, state_lock)
+        self.session_start: int | None = None
+        self._lock = lock
+        self._state_lock = state_lock
+        self._settings = log.settings
+        self._stored_provenance: object = None
+        self._provenance_bytes = b""
+        self._id_bits = 0
+        # For each column: its open chunk, the size of a value, and the mask of a row's offset.
+        self._open: list[tuple[mmap.mmap, int, int]] = []
+        self._open_end = 0
+
+    def begin(self) -> None:
+        """Start the session if need be. It is committed first, so its ids are never reused."""
+        if not self._lock.held:
+            raise InvalidInputError(f"{self.log.root} is closed, or belongs to a parent process")
+        if (failure := self.committer.failure) is not None:
+            raise ReplayBufferError(
+                f"writing to {self.log.root} failed earlier ({failure!r}); stored steps are "
+                "safe, so close the buffer and open it again"
+            )
+        if self.session_start is not None:
+            return
+        log = self.log
+        with self._state_lock:
+            self._discard_leftovers()
+            self._append_record("session")
+            log.apply(self._settings)
+            self.committer.fit_budget()
+        self.committer.commit()
+        self._id_bits = session_bits(len(log.journal.facts.sessions) - 1)
+        self.session_start = log.end
+        self.committer.start()
+
+    def configure(self, settings: Settings) -> None:
+        # Readers must meet new settings in a commit, before the rows that these govern.
+        if settings != self._settings:
+            if self.session_start is not None:
+                raise InvalidInputError("settings can change only before a run's first write")
+            self._settings = settings
+            self.begin()
+
+    def _discard_leftovers(self) -> None:
+        log, tables = self.log, self.log.tables
+        spans = (
+            (log.stored_from, log.end), log.rare_span, log.manifest.incidents, (0, log.journal.end)
+        )  # fmt: skip
+        for table, span in zip(tables, spans, strict=True):
+            table.map_only(*span)
+            table.delete_outside(*span)
+        tables.ring.columns["valid"].clear_from(log.end)
+        tables.journal.columns[BYTES].clear_from(log.journal.end)
+        files.sync(tables.journal.root)
+        for partial in log.root.glob(".*.partial"):
+            partial.unlink()
+
+    def record(self, kind: str, **content: Any) -> None:
+        self.begin()
+        with self._state_lock:
+            self._append_record(kind, **content)
+
+    def _append_record(self, kind: str, **content: Any) -> None:
+        log = self.log
+        record = {"kind": kind, "at": log.end, "transitions": log.recorded, **content}
+        position = log.journal.append(record)
+        try:
+            log.accept(record, position)
+        except BaseException as error:
+            self.committer.failure = error
+            raise
+
+    def event_bits(self, names: Iterable[str]) -> int:
+        """Return the mask of event classes, registering those that are new."""
+        wanted = [names] if isinstance(names, str) else list(names)
+        known = self.log.journal.facts.events
+        if new := [check_name("event", n) for n in dict.fromkeys(wanted) if n not in known]:
+            check_count(
+                "the number of event classes", len(known) + len(new), most=MAX_EVENT_CLASSES
+            )
+            for name in new:
+                self.record("event", name=name)
+        return sum({1 << self.log.journal.facts.events.index(name) for name in wanted})
+
+    def _prepare(self, rows: int) -> None:
+        """Do all that can fail before any of the next `rows` is written."""
+        self.begin()
+        log, ring = self.log, self.log.tables.ring
+        end = log.end + rows
+        if end > self._open_end and (needed := ring.bytes_to_reserve(log.end, end)):
+            self._keep_to_budget(rows)
+            files.require_room(log.root, needed, log.settings.min_free_bytes)
+        if self.provenance is not self._stored_provenance:
+            facts = log.journal.facts
+            old, new = facts.latest_provenance, self.provenance
+            changes = {key: new.get(key) for key in {**old, **new} if old.get(key) != new.get(key)}
+            if changes or not facts.provenance_count:
+                self.record("provenance", changes=changes)
+            self._provenance_bytes = _uint32(log.journal.facts.provenance_count - 1)
+            self._stored_provenance = self.provenance
+
+    def _keep_to_budget(self, rows: int) -> None:
+        log = self.log
+        if log.ring_limit is None:
+            return
+        # A fast writer waits for the deletions here, instead of overshooting.
+        slack = chunk_set_bytes(log.manifest, "ring") // (2 * log.schema.row_bytes)
+        if log.end + rows - log.stored_from > log.ring_limit + slack or self.committer.over_budget:
+            self.committer.tidy()
+        if self.committer.over_budget:
+            raise DiskFullError(
+                f"protected steps fill max_bytes ({log.settings.max_bytes:,}) in {log.root}; "
+                "raise max_bytes or set rare.capacity"
+            )
+
+    def add(
+        self,
+        opening: tuple[list[bytes], int] | None,
+        values: list[bytes],
+        stamp_ns: int,
+        events: int,
+        flags: int,
+    ) -> None:
+        """Append a transition. `opening` has the values and stamp of a new episode's first row."""
+        log = self.log
+        rows = 1 if opening is None else 2
+        if (
+            log.end + rows > self._open_end
+            or self.provenance is not self._stored_provenance
+            or self.committer.failure is not None
+            or not self._lock.held
+        ):
+            self._prepare(rows)
+        with self._state_lock:
+            if log.end + rows > self._open_end:
+                log.tables.ring.reserve(log.end, log.end + rows)
+                self._open_chunks(log.end)
+            try:
+                if opening is not None:
+                    self._write_row(opening[0], log.episode + 1, 0, opening[1], 0, FIRST)
+                self._write_row(values, log.episode, log.step + 1, stamp_ns, events, flags)
+                log.growing = not flags
+            except BaseException as error:
+                # Such as Ctrl-C. Readers may have seen the row, so only recovery may judge it.
+                self.committer.failure = error
+                raise
+
+    def _open_chunks(self, row: int) -> None:
+        columns = self.log.tables.ring.columns.values()
+        self._open = [
+            (each.writable(row // each.chunk_rows), each.field.nbytes, each.chunk_rows - 1)
+            for each in columns
+        ]
+        self._open_end = min((row | mask) + 1 for _, _, mask in self._open)
+
+    def _write_row(
+        self, values: list[bytes], episode: int, step: int, stamp_ns: int, events: int, flags: int
+    ) -> None:
+        row = self.log.end
+        if row >= self._open_end:
+            self._open_chunks(row)
+        parts = [
+            *values, _int64(episode), _uint32(step), _int64(stamp_ns), _uint32(events),
+            self._provenance_bytes,
+        ]  # fmt: skip
+        checksum = xxh3_64_intdigest(b"".join(parts), row | self._id_bits) ^ flags
+        parts += (_BYTE[flags], _uint64(checksum), _BYTE[True])
+        for (chunk, size, mask), part in zip(self._open, parts):  # noqa: B905 (hot path)
+            start = (row & mask) * size
+            chunk[start : start + size] = part
+        self.log.advance(row, episode, step, events)
+
+    def add_episode(self, values: Mapping[str, Array], last_flags: int) -> None:
+        """Append an episode's rows: the user's columns, `stamp_ns` and `events`."""
+        log, count = self.log, len(values["events"])
+        self._prepare(count)
+        flags = np.zeros(count, np.uint8)
+        flags[0], flags[-1] = FIRST, last_flags
+        given = {
+            **values,
+            "episode": np.full(count, log.episode + 1),
+            "step": np.arange(count, dtype=np.uint32),
+            "provenance": np.full(count, log.journal.facts.provenance_count - 1, np.uint32),
+            "flags": flags,
+            "checksum": np.empty(count, np.uint64),
+            "valid": np.ones(count, bool),
+        }
+        rows = {name: given[name] for name in log.schema.columns}
+        ids = np.arange(log.end, log.end + count) | self._id_bits
+        for start in range(0, count, size := block_rows(log.schema.row_bytes)):
+            block = slice(start, start + size)
+            part = {name: column[block] for name, column in rows.items()}
+            rows["checksum"][block] = checksums(part, ids[block])
+        with self._state_lock:
+            log.tables.ring.reserve(log.end, log.end + count)
+            try:
+                log.tables.ring.write(log.end, rows)
+                log.advance_many(rows["episode"], rows["step"], rows["events"])
+                log.growing = False
+            except BaseException as error:
+                self.committer.failure = error
+                raise
+
+    def close(self) -> None:
+        if not self._lock.held:
+            return
+        log, committer = self.log, self.committer
+        try:
+            committer.stop()
+            if committer.failure is not None:
+                log.tables.journal.sync(log.manifest.journal_end, log.journal.end)
+                log.tables.ring.sync(log.manifest.ring.end, log.end)
+            elif self.session_start is not None:
+                with self._state_lock:
+                    log.incidents.close(log.end)
+                    log.apply(log.settings)
+                committer.commit()
+                committer.tidy()
+        except DiskFullError as error:
+            logger.warning("%s; every stored step is safe, and the next open recovers it", error)
+        finally:
+            committer.stop()
+            self._open, self._open_end = [], 0
+            self._lock.release()
