@@ -1,0 +1,1 @@
+"""Gridworlds that stand in for hardware, and a tabular learner for them."""

@@ -1,0 +1,1 @@
+"""Choose transitions, gather them and transform the batch."""

@@ -1,0 +1,149 @@
+"""What `Sampler` and `ReplayClient` share: the steps that run in the learner's own process."""
+
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Mapping
+from contextlib import suppress
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from replay_buffer_ros.errors import InvalidInputError, NotReadyError
+from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.relabel import RewardFunction, relabel
+from replay_buffer_ros.sampling.statistics import by_column, normalize
+from replay_buffer_ros.store.checks import check_count
+
+Augmentation: TypeAlias = Callable[[Batch, np.random.Generator], Batch]
+
+MAX_SAMPLES = 1 << 20
+_POLL_S = 0.1
+
+
+def check_request(batch_size: int, count: int) -> tuple[int, int]:
+    size = check_count("batch_size", batch_size, 1, MAX_SAMPLES)
+    return size, check_count("the number of batches", count, 1, MAX_SAMPLES // size)
+
+
+class BatchSource(ABC):
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        reward_fn: RewardFunction | None,
+        augment: Augmentation | None,
+    ) -> None:
+        for name, function in (("reward_fn", reward_fn), ("augment", augment)):
+            if function is not None and not callable(function):
+                raise InvalidInputError(f"{name} must be a function, not {function!r}")
+        self.options = Options.parse({**options, "relabel": reward_fn is not None})
+        self._reward_fn = reward_fn
+        self._augment = augment
+        self._random = np.random.default_rng(self.options.seed)
+
+    @abstractmethod
+    def _fetch(self, batch_size: int, count: int, timeout: float | None) -> Batch:
+        """Return from 1 to `count` batches, joined, as `Gatherer` makes them."""
+
+    @abstractmethod
+    def _fetch_statistics(self) -> Batch: ...
+
+    @abstractmethod
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int:
+        """Set priorities by id, and return how many ids were stale. 0 becomes 1e-6.
+
+        Without `prioritized=True` this only checks its arguments.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _exhausted(self) -> bool:
+        """Whether no further step can arrive."""
+        return False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def sample(self, batch_size: int, *, timeout: float | None = None) -> Batch:
+        """Return one batch, which the caller owns.
+
+        Raises NotReadyError or RateLimitedError if `min_size` or `updates_per_step` still forbid
+        it after `timeout` seconds.
+        """
+        if type(batch_size) is not int or not 0 < batch_size <= MAX_SAMPLES:
+            batch_size, _ = check_request(batch_size, 1)
+        batch = self._finish(self._fetch(batch_size, 1, timeout))
+        return batch if self._augment is None else self._augment(batch, self._random)
+
+    def sample_many(
+        self, batch_size: int, count: int, *, timeout: float | None = None
+    ) -> list[Batch]:
+        """Return `count` batches in one go, or as many as `updates_per_step` allows."""
+        batch_size, count = check_request(batch_size, count)
+        joined = self._finish(self._fetch(batch_size, count, timeout))
+        batches = [
+            {key: column[start : start + batch_size] for key, column in joined.items()}
+            for start in range(0, len(joined["id"]), batch_size)
+        ]
+        if self._augment is None:
+            return batches
+        return [self._augment(batch, self._random) for batch in batches]
+
+    def _finish(self, batch: Batch) -> Batch:
+        statistics = by_column(batch) if self.options.normalize else None
+        if self._reward_fn is not None:
+            batch = relabel(batch, self.options, self._reward_fn)
+        if statistics:
+            normalize(batch, statistics, self.options)
+        return batch
+
+    def statistics(self) -> dict[str, Batch]:
+        """Return the running mean, std, min and max of the action and non-image observations."""
+        return by_column(dict(self._fetch_statistics()))
+
+    def batches(
+        self, batch_size: int, *, prefetch: int = 2, per_call: int = 1
+    ) -> Generator[Batch, None, None]:
+        """Yield batches for ever, drawn ahead on a thread and waiting for steps when need be."""
+        check_request(batch_size, per_call)
+        ready: queue.Queue[Batch | BaseException] = queue.Queue(
+            check_count("prefetch", prefetch, 1)
+        )
+        stopping = threading.Event()
+
+        def deliver(item: Batch | BaseException) -> None:
+            while not stopping.is_set():
+                with suppress(queue.Full):
+                    ready.put(item, timeout=_POLL_S)
+                    return
+
+        def produce() -> None:
+            while not stopping.is_set():
+                try:
+                    for batch in self.sample_many(batch_size, per_call, timeout=_POLL_S):
+                        deliver(batch)
+                except BaseException as error:
+                    if not isinstance(error, NotReadyError) or self._exhausted():
+                        deliver(error)
+                        return
+
+        def consume() -> Generator[Batch, None, None]:
+            thread = threading.Thread(target=produce, name="replay-prefetch", daemon=True)
+            thread.start()
+            try:
+                while not isinstance(item := ready.get(), BaseException):
+                    yield item
+                raise item
+            finally:
+                stopping.set()
+                with suppress(queue.Empty):
+                    ready.get_nowait()  # wakes the thread
+                thread.join()
+
+        return consume()

@@ -1,0 +1,68 @@
+"""A sampler's state beside the data: what the buffer node runs for each learner."""
+
+import time
+from collections.abc import Sequence
+
+from numpy.typing import ArrayLike
+
+from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.sampling.gatherer import MAX_BATCH_BYTES, Batch, Gatherer, check_batch_bytes
+from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.selection import Selection, Selector, checked_priorities
+from replay_buffer_ros.sampling.source import MAX_BUFFERS, Source
+from replay_buffer_ros.sampling.statistics import RunningStatistics
+from replay_buffer_ros.store.buffer import ReplayBuffer
+from replay_buffer_ros.store.checks import check_count, check_name
+
+SAVE_PERIOD_S = 60
+
+
+class Engine:
+    """Never waits, and is not thread-safe."""
+
+    def __init__(self, buffers: Sequence[ReplayBuffer], options: Options, name: str | None) -> None:
+        check_count("the number of buffers", len(buffers), 1, MAX_BUFFERS)
+        for buffer in buffers:
+            if not isinstance(buffer, ReplayBuffer):
+                raise InvalidInputError(f"expected a ReplayBuffer, not {buffer!r}")
+        if name is not None:
+            check_name("sampler", name)
+        self.options = options
+        self.sources = [Source(buffer, number, options) for number, buffer in enumerate(buffers)]
+        self.selector = Selector(self.sources, options, name)
+        self.gatherer = Gatherer(self.sources, options)
+        self.sample_bytes = self.gatherer.sample_bytes
+        self._statistics = RunningStatistics(self.sources, options)
+        self._unsaved_since: float | None = None
+
+    def refresh(self) -> None:
+        for source in self.sources:
+            source.refresh()
+
+    def select(self, batch_size: int, count: int, max_bytes: int = MAX_BATCH_BYTES) -> Selection:
+        check_batch_bytes(batch_size * count * self.sample_bytes, max_bytes)
+        self.refresh()
+        return self.selector.select(batch_size, self.selector.allowed(count))
+
+    def fetch(self, batch_size: int, count: int, max_bytes: int = MAX_BATCH_BYTES) -> Batch:
+        batch = self.gatherer.gather(self.select(batch_size, count, max_bytes), max_bytes)
+        return batch | self._statistics.arrays() if self.options.normalize else batch
+
+    def statistics(self) -> Batch:
+        self.refresh()
+        return self._statistics.arrays()
+
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int:
+        checked = checked_priorities(ids, priorities)
+        self.refresh()
+        stale = self.selector.update_priorities(*checked)
+        self._unsaved_since = self._unsaved_since or time.monotonic()
+        self.save(after_s=SAVE_PERIOD_S)
+        return stale
+
+    def save(self, after_s: float = 0) -> None:
+        """Save the priorities if a change has waited for that long."""
+        if self._unsaved_since is not None and time.monotonic() - self._unsaved_since >= after_s:
+            self._unsaved_since = time.monotonic()  # a failure is retried a period later
+            self.selector.save()
+            self._unsaved_since = None

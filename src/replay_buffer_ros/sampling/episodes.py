@@ -1,0 +1,29 @@
+"""The episodes that are kept from their first step to their last."""
+
+from replay_buffer_ros.store.population import ORDINARY, Population
+from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store.schema import TERMINATED, TRUNCATED
+
+
+class WholeEpisodes:
+    """Stands in for a `Population`, with each episode's first transition as its member."""
+
+    def __init__(self, steps: Population) -> None:
+        self.view = view = steps.view
+        pieces = view.clips(steps.runs)
+        whole = view.read("step", pieces.starts) == 1
+        whole &= view.flags(pieces.ends - 1) & (TERMINATED | TRUNCATED) != 0
+        starts, ends = pieces.starts[whole], pieces.ends[whole]
+        # An episode inside one incident is kept for ever, so it stands only for itself.
+        edges = view.incidents.runs.edges
+        passed = edges.searchsorted(starts, "right")
+        protected = (passed & 1 == 1) & (passed == edges.searchsorted(ends - 1, "right"))
+        groups = (starts[~protected], starts[protected], starts[:0])
+        self.stratum_rows = tuple(Runs.of(rows, rows + 1) for rows in groups)
+        self.counts = tuple(len(rows) for rows in groups)
+        stands_for = steps.represented[ORDINARY] / max(steps.counts[ORDINARY], 1)
+        self.represented = (self.counts[ORDINARY] * stands_for, *self.counts[1:])
+        self.size = len(starts)
+
+    def bounds(self, stratum: int) -> tuple[int, int]:
+        return 0, self.view.end

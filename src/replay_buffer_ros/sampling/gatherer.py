@@ -1,0 +1,156 @@
+"""Turn a selection into arrays: transitions, sequences or episodes, with goals for hindsight."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.sampling.annotations import annotate, split_columns
+from replay_buffer_ros.sampling.gather import NO_LIMITS, NO_MOVES, gather
+from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.plan import Plan
+from replay_buffer_ros.sampling.selection import Selection
+from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source
+from replay_buffer_ros.sampling.windows import extents
+from replay_buffer_ros.store.checks import check_choice
+from replay_buffer_ros.store.schema import ROW_MASK, Array, Rows, Schema, differences
+
+Batch: TypeAlias = dict[str, Array]
+
+MAX_BATCH_BYTES = 4 << 30
+_NO_HORIZON = 1 << 40
+
+
+class Gatherer:
+    """With `relabel`, the n steps stay apart on an axis of their own, for `relabel` to fold."""
+
+    def __init__(self, sources: Sequence[Source], options: Options) -> None:
+        self._sources = sources
+        self._options = options
+        self._schema = schema = _common_schema(sources)
+        stored, self._annotations = split_columns(schema, options)
+        self._plan = Plan(schema, options, stored)
+        self._n_step = 1 if options.relabel else options.n_step
+        self._horizon = max(self._n_step, options.action_chunk or 1)
+        self._needs_limits = self._horizon > 1 or (options.frame_stack or 1) > 1
+        self._moves_images = bool(options.random_shift or options.random_crop)
+        self._has_axes = bool(options.sequence_length or options.episodes or options.relabel)
+        self._repeat_edges = options.padding == "edge"
+        if options.hindsight:
+            _check_goals(schema, options)
+
+    @property
+    def sample_bytes(self) -> int:
+        """The size of one sample, or of one step of an episode."""
+        options = self._options
+        steps = (options.sequence_length or 1) * (options.n_step if options.relabel else 1)
+        return self._plan.sample_bytes * steps
+
+    def gather(self, selection: Selection, max_bytes: int = MAX_BATCH_BYTES) -> Batch:
+        ids, options = selection.ids, self._options
+        batch: Batch = {"id": ids}
+        if self._has_axes or self._moves_images:
+            random = np.random.default_rng(selection.seed)
+            moves = random.integers(1 << 40, size=(len(ids), 2, 2))
+        else:
+            moves = NO_MOVES
+        if self._has_axes:
+            low, high = self._extents(ids, _NO_HORIZON)
+            if options.hindsight:
+                batch |= self._goals(ids, low, high, random)
+            ids = self._unroll(ids, high, max_bytes)
+            batch["mask"] = ids >= 0
+            moves = moves.repeat(ids[0].size, axis=0)
+        leading = ids.shape
+        flat = ids.ravel() if self._has_axes else ids
+        nbytes, tasks, outcome_offsets, arrays = self._plan.layout(leading)
+        out = np.empty(nbytes, np.uint8)
+        limits = self._extents(flat, self._horizon) if self._needs_limits else NO_LIMITS
+        shares = [(self._sources[0], flat, limits, moves, 0)]
+        if len(self._sources) > 1:
+            shares = [
+                (source, flat[part], limits[:, part].copy(), moves[part], part.start)
+                for source, part in self._parts(flat)
+            ]
+        for source, its_ids, its_limits, its_moves, first in shares:
+            gather(
+                source.addresses, source.view.end, source.view.growing, tasks, outcome_offsets,
+                self._n_step, options.gamma, self._schema.has_reward, self._repeat_edges,
+                its_ids, its_limits, its_moves, first, out,
+            )  # fmt: skip
+        for key, shape, dtype, offset in arrays:
+            batch[key] = np.ndarray(shape, dtype, out, offset)
+        if self._annotations:
+            lasts = flat & ROW_MASK
+            if self._n_step > 1:
+                lasts = np.minimum(lasts + self._n_step - 1, limits[1])
+            for key, column in annotate(self._sources, self._annotations, flat, lasts).items():
+                batch[key] = column.reshape(leading)
+        batch["weight"] = selection.weights
+        return batch
+
+    def _parts(self, ids: Rows) -> list[tuple[Source, slice]]:
+        """Split into stretches of one buffer each. Padding goes with what it follows."""
+        known = np.maximum.accumulate(np.where(ids >= 0, np.arange(len(ids)), 0))
+        owners = ids[known] >> BUFFER_SHIFT
+        cuts = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
+        return [(self._sources[owners[low]], slice(low, high)) for low, high in pairwise(cuts)]
+
+    def _extents(self, ids: Rows, horizon: int) -> Rows:
+        if len(self._sources) == 1:
+            return extents(self._sources[0], ids, horizon)
+        return np.hstack([extents(source, ids[part], horizon) for source, part in self._parts(ids)])
+
+    def _unroll(self, ids: Rows, high: Rows, max_bytes: int) -> Rows:
+        """Return the ids on a time axis and an axis of n steps, as asked; -1 past an end."""
+        options = self._options
+        remaining = high - (ids & ROW_MASK)
+        length = int(remaining.max()) + 1 if options.episodes else options.sequence_length
+        if options.episodes:
+            check_batch_bytes(len(ids) * (length or 1) * self.sample_bytes, max_bytes)
+        ahead = np.zeros((), np.int64)
+        for size in (length, options.n_step if options.relabel else None):
+            if size:
+                ahead = np.add.outer(ahead, np.arange(size))
+        return np.where(np.greater_equal.outer(remaining, ahead), np.add.outer(ids, ahead), -1)
+
+    def _goals(self, ids: Rows, low: Rows, high: Rows, random: np.random.Generator) -> Batch:
+        options = self._options
+        earliest = {"future": ids & ROW_MASK, "final": high, "episode": low + 1}
+        rows = random.integers(earliest[options.hindsight or ""], high, endpoint=True)
+        column = f"observation/{options.achieved}"
+        goals = [source.view.read(column, rows[part]) for source, part in self._parts(ids)]
+        return {
+            "hindsight_goal": np.concatenate(goals),
+            "relabelled": random.random(len(ids)) < options.hindsight_ratio,
+        }
+
+
+def check_batch_bytes(nbytes: int, limit: int) -> None:
+    if nbytes > limit:
+        raise InvalidInputError(
+            f"the request is for {nbytes:,} bytes, over the limit of {limit:,}; ask for less"
+        )
+
+
+def _common_schema(sources: Sequence[Source]) -> Schema:
+    first = sources[0].buffer
+    for other in (source.buffer for source in sources[1:]):
+        # Topics may differ between robots, so definitions are not compared.
+        ours, theirs = (each.schema.to_json() | {"definitions": None} for each in (first, other))
+        changed = differences(ours, theirs)
+        if not changed and list(first.schema.columns) != list(other.schema.columns):
+            changed = ["the observations are in another order"]
+        if changed:
+            raise InvalidInputError(f"{first.path} and {other.path} differ: {'; '.join(changed)}")
+    return first.schema
+
+
+def _check_goals(schema: Schema, options: Options) -> None:
+    check_choice("goal observation", options.goal, schema.observation)
+    check_choice("achieved observation", options.achieved, schema.observation)
+    goal, achieved = schema.observation[options.goal], schema.observation[options.achieved]
+    if goal != achieved:
+        raise InvalidInputError(f"the goal is {goal}, but what is achieved is {achieved}")

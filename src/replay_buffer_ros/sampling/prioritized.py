@@ -1,0 +1,140 @@
+"""Draw transitions by priority (Schaul et al., 2016), within their strata.
+
+P(i) is proportional to p(i)^alpha, and w(i) = (P(i) / the smallest P in the buffer)^-beta.
+"""
+
+import io
+import logging
+import zipfile
+
+import numpy as np
+
+from replay_buffer_ros.sampling.episodes import WholeEpisodes
+from replay_buffer_ros.sampling.priority_table import PriorityTable
+from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source
+from replay_buffer_ros.store import files, metadata
+from replay_buffer_ros.store.population import ORDINARY, STRATA, Population
+from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store.schema import Array, Rows
+
+logger = logging.getLogger(__name__)
+
+
+class PrioritizedSelector:
+    def __init__(self, source: Source, alpha: float, name: str | None) -> None:
+        self._source = source
+        self._alpha = alpha
+        self._tables = [PriorityTable() for _ in STRATA]
+        self._population: Population | WholeEpisodes | None = None
+        self._path = None if name is None else source.buffer.path / "samplers" / f"{name}.npz"
+
+    def masses(self) -> tuple[float, ...]:
+        """How much of the draw each stratum is due."""
+        population = self._follow()
+        return tuple(
+            table.total * represented / table.count if table.count else 0.0
+            for table, represented in zip(self._tables, population.represented, strict=True)
+        )
+
+    def draw(self, state: Array, strata: Array, ids: Rows, weights: Array, beta: float) -> None:
+        masses = np.empty(len(ids))
+        smallest = np.inf
+        for stratum, table in enumerate(self._tables):
+            if table.count:
+                table.draw(state, strata, stratum, ids, masses)
+                smallest = min(smallest, table.smallest)
+        weights *= (smallest / masses) ** beta
+
+    def update(self, ids: Rows, masses: Array) -> int:
+        """Return how many of the ids are live."""
+        self._follow()
+        return sum(table.update(ids, masses) for table in self._tables)
+
+    def _follow(self) -> Population | WholeEpisodes:
+        """Make the tables hold exactly the population, moving priorities with their rows."""
+        old, new = self._population, self._source.population
+        if new is old:
+            return new
+        changes = [_changes(old, new, stratum) for stratum in STRATA]
+        moved = []
+        for table, (left, _) in zip(self._tables, changes, strict=True):
+            if len(left):
+                ids = self._source.ids(left)
+                moved.append((ids, table.remove(ids)))
+        if old is None:
+            moved += self._saved()
+        arrivals = [
+            (table, self._source.ids(rows[self._source.is_transition(rows)]))
+            for table, (_, rows) in zip(self._tables, changes, strict=True)
+            if len(rows)
+        ]
+        carried = [_look_up(ids, moved) for _, ids in arrivals]
+        largest = max(
+            [table.largest_assigned for table in self._tables] + [m.max(initial=0) for m in carried]
+        )
+        for (table, ids), masses in zip(arrivals, carried, strict=True):
+            masses[masses == 0] = -(largest or 1.0)
+            table.insert(ids, masses)
+        self._population = new
+        return new
+
+    def _saved(self) -> list[tuple[Rows, Array]]:
+        if self._path is None or not self._path.exists():
+            return []
+        try:
+            with np.load(self._path) as saved:
+                priorities = np.where(saved["assigned"], 1, -1) * saved["priority"] ** self._alpha
+                return [(saved["id"] | self._source.tag, priorities)]
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            logger.warning("%s is damaged (%s), so priorities start again at 1", self._path, error)
+            return []
+
+    def save(self) -> None:
+        if self._path is None or self._alpha == 0:
+            return
+        ids, masses = map(np.concatenate, zip(*(t.items() for t in self._tables), strict=True))
+        order = ids.argsort()
+        content = io.BytesIO()
+        np.savez(
+            content,
+            id=ids[order] & ((1 << BUFFER_SHIFT) - 1),
+            priority=np.abs(masses[order]) ** (1 / self._alpha),
+            assigned=masses[order] > 0,
+        )
+        with files.explaining_full_disk(self._path):
+            metadata.make_group(self._path.parent)
+        files.replace_durably(self._path, content.getvalue())
+
+
+def _changes(
+    old: Population | WholeEpisodes | None, new: Population | WholeEpisodes, stratum: int
+) -> tuple[Rows, Rows]:
+    """Return the rows that left a stratum, and those that joined it."""
+    runs, (low, high) = new.stratum_rows[stratum], new.bounds(stratum)
+    if old is None:
+        return runs.members(0, 0), runs.members(runs.rank(low), runs.rank(high))
+    old_low, old_high = old.bounds(stratum)
+    if old.stratum_rows is not new.stratum_rows:
+        before = old.stratum_rows[stratum] & Runs.span(old_low, old_high)
+        after = runs & Runs.span(low, high)
+        return (before - after).members(), (after - before).members()
+    if stratum != ORDINARY and old.counts[stratum] == new.counts[stratum]:
+        return _NONE, _NONE
+    # Only the ends of the ring have moved.
+    return (
+        runs.members(runs.rank(old_low), runs.rank(min(low, old_high))) if low > old_low else _NONE,
+        runs.members(runs.rank(max(low, old_high)), runs.rank(high)),
+    )
+
+
+_NONE: Rows = np.empty(0, np.int64)
+
+
+def _look_up(ids: Rows, known: list[tuple[Rows, Array]]) -> Array:
+    """Return each id's mass in one of the sorted lists, or 0."""
+    masses = np.zeros(len(ids))
+    for keys, values in known:
+        if len(keys):
+            at = np.minimum(keys.searchsorted(ids), len(keys) - 1)
+            masses = np.where(keys[at] == ids, values[at], masses)
+    return masses

@@ -1,0 +1,80 @@
+"""Minibatches from buffers in this process."""
+
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from replay_buffer_ros.errors import NotReadyError
+from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
+from replay_buffer_ros.sampling.engine import Engine
+from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.relabel import RewardFunction
+from replay_buffer_ros.store.buffer import ReplayBuffer
+
+_WAIT_S = 0.002
+
+
+class Sampler(BatchSource):
+    """Draws batches from one buffer or several, live or snapshots. Safe to share among threads.
+
+    Args:
+        buffers: A buffer or a list of them.
+        name: Keeps the priorities beside the data under this name, for the next run.
+        reward_fn: Recomputes rewards from single steps; needed for `hindsight`.
+        augment: Called last, with each batch and a NumPy generator; returns the batch.
+        **options: `seed`, `prioritized`, `n_step` and the others of docs/sampling.md.
+    """
+
+    def __init__(
+        self,
+        buffers: ReplayBuffer | Sequence[ReplayBuffer],
+        *,
+        name: str | None = None,
+        reward_fn: RewardFunction | None = None,
+        augment: Augmentation | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(options, reward_fn, augment)
+        self._buffers = list(buffers) if isinstance(buffers, Sequence) else [buffers]
+        self._engine = Engine(self._buffers, self.options, name)
+        self._lock = threading.Lock()
+        if name is not None:
+            weakref.finalize(self, self._engine.save)
+
+    @property
+    def stale_updates(self) -> int:
+        """Priority updates so far whose transition was gone."""
+        return self._engine.selector.stale_updates
+
+    def _fetch(self, batch_size: int, count: int, timeout: float | None) -> Batch:
+        deadline = None
+        while True:
+            try:
+                with self._lock:
+                    return self._engine.fetch(batch_size, count)
+            except NotReadyError:
+                # By default nothing waits: the steps may have to come from this very thread.
+                deadline = deadline or time.monotonic() + (timeout or 0)
+                if time.monotonic() >= deadline or self._exhausted():
+                    raise
+            time.sleep(_WAIT_S)
+
+    def _exhausted(self) -> bool:
+        return not any(buffer.can_grow for buffer in self._buffers)
+
+    def _fetch_statistics(self) -> Batch:
+        with self._lock:
+            return self._engine.statistics()
+
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int:
+        with self._lock:
+            return self._engine.update_priorities(ids, priorities)
+
+    def close(self) -> None:
+        """Save a named sampler's priorities. The buffers stay open."""
+        with self._lock:
+            self._engine.save()

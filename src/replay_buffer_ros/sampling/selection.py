@@ -1,0 +1,193 @@
+"""Decide which transitions a batch holds, and with what weights. It never reads their values."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from replay_buffer_ros.errors import InvalidInputError, NotReadyError, RateLimitedError
+from replay_buffer_ros.sampling.native import kernel, random_fraction, random_state
+from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.prioritized import PrioritizedSelector
+from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source, check_provenance_keys
+from replay_buffer_ros.sampling.uniform import UniformSelector
+from replay_buffer_ros.store.population import CHOSEN
+from replay_buffer_ros.store.schema import Array, Rows
+
+MIN_PRIORITY = 1e-6
+MAX_PRIORITY = 1e30
+
+
+class Selection(NamedTuple):
+    ids: Rows
+    weights: Array
+    seed: int  # for the transforms, so that any process gathers the same batch
+
+
+class Selector:
+    def __init__(self, sources: Sequence[Source], options: Options, name: str | None) -> None:
+        if options.shares is not None and len(options.shares) != len(sources):
+            raise InvalidInputError(f"{len(options.shares)} shares for {len(sources)} buffers")
+        self.batches = 0
+        self.stale_updates = 0
+        self._sources = sources
+        self._options = options
+        self._state = random_state(options.seed)
+        self._prioritized = [
+            PrioritizedSelector(source, options.alpha, name)
+            for source in (sources if options.prioritized else ())
+        ]
+        self._selectors: Sequence[PrioritizedSelector | UniformSelector] = self._prioritized or [
+            UniformSelector(source) for source in sources
+        ]
+        self._rare_fraction = -1.0 if options.rare_fraction is None else options.rare_fraction
+
+    @property
+    def new_steps(self) -> int:
+        """Transitions recorded since the buffers were opened."""
+        return sum(each.view.recorded - each.buffer.recorded_at_open for each in self._sources)
+
+    def allowed(self, wanted: int) -> int:
+        """Return how many of the `wanted` batches may be drawn now, or raise why none may."""
+        options, size = self._options, 0
+        for source in self._sources:
+            size += source.population.size
+        if size < options.min_size or (options.shares and self._starved()):
+            raise self._not_ready(size)
+        if options.updates_per_step is None:
+            return wanted
+        budget = int(options.updates_per_step * self.new_steps + 1e-9) - self.batches
+        if budget < 1:
+            raise RateLimitedError(
+                f"rate limited: {self.batches} batches were drawn for {self.new_steps} new steps "
+                f"at updates_per_step={options.updates_per_step:g}"
+            )
+        return min(wanted, budget)
+
+    def _starved(self) -> list[Source]:
+        shares = zip(self._sources, self._options.shares or (), strict=False)
+        return [source for source, share in shares if share and not source.population.size]
+
+    def _not_ready(self, size: int) -> NotReadyError:
+        options = self._options
+        views = [source.view for source in self._sources]
+        if any(view.end for view in views):
+            check_provenance_keys(list(options.where), views)
+        what = "whole episodes" if options.episodes else "transitions"
+        if options.where:
+            what += f" where {dict(options.where)}"
+        if starved := self._starved():
+            return NotReadyError(f"{starved[0].buffer.path} has a share, but no {what} yet")
+        return NotReadyError(f"the buffer holds {size} {what}, and min_size is {options.min_size}")
+
+    def select(self, batch_size: int, batches: int) -> Selection:
+        """Draw `batches` batches, one after the other, after `allowed` has agreed."""
+        ids = np.empty(batch_size * batches, np.int64)
+        weights = np.empty(len(ids), np.float32)
+        if batches == 1 and len(self._selectors) == 1:
+            self._fill(self._selectors[0], ids, weights)
+            self.batches += 1
+        else:
+            for start in range(0, len(ids), batch_size):
+                cuts = start + self._split(batch_size)
+                for selector, low, high in zip(self._selectors, cuts, cuts[1:], strict=False):
+                    if low < high:
+                        self._fill(selector, ids[low:high], weights[low:high])
+                self.batches += 1
+        return Selection(ids, weights, self._state.item(0))
+
+    def _split(self, batch_size: int) -> Rows:
+        """Give each buffer its share, rounding at random so that no share is lost."""
+        if len(self._sources) == 1:
+            return np.array([0, batch_size])
+        shares = np.cumsum(self._options.shares or [s.population.size for s in self._sources])
+        cuts = shares / shares[-1] * batch_size + _fraction(self._state)
+        return np.concatenate(([0], np.minimum(cuts.astype(np.int64), batch_size)))
+
+    def _fill(
+        self, selector: PrioritizedSelector | UniformSelector, ids: Rows, weights: Array
+    ) -> None:
+        options = self._options
+        ordinary, protected, chosen = selector.masses()
+        strata = np.empty(len(ids), np.uint8)
+        _choose_strata(
+            float(ordinary), float(protected), float(chosen), self._rare_fraction, self._state,
+            strata, weights,
+        )  # fmt: skip
+        beta = options.beta
+        if options.beta_batches:
+            beta += (1 - beta) * min(1, self.batches / options.beta_batches)
+        selector.draw(self._state, strata, ids, weights, beta)
+
+    def update_priorities(self, ids: Rows, priorities: Array) -> int:
+        """Take what `checked_priorities` returned, and return how many ids were stale."""
+        if not self._prioritized:
+            return 0
+        masses = np.maximum(priorities, MIN_PRIORITY) ** self._options.alpha
+        if len(self._prioritized) == 1:
+            live = self._prioritized[0].update(ids, masses)
+        else:
+            owners = ids >> BUFFER_SHIFT
+            live = sum(
+                selector.update(ids[owners == number], masses[owners == number])
+                for number, selector in enumerate(self._prioritized)
+            )
+        self.stale_updates += len(ids) - live
+        return len(ids) - live
+
+    def save(self) -> None:
+        for selector in self._prioritized:
+            selector.save()
+
+
+def checked_priorities(ids: ArrayLike, priorities: ArrayLike) -> tuple[Rows, Array]:
+    try:
+        keys, values = np.asarray(ids).ravel(), np.asarray(priorities, np.float64).ravel()
+    except (TypeError, ValueError) as error:
+        raise InvalidInputError(f"ids and priorities must be arrays of numbers: {error}") from None
+    if len(keys) != len(values):
+        raise InvalidInputError(f"there are {len(keys)} ids but {len(values)} priorities")
+    if keys.dtype != np.int64:
+        if len(keys) and keys.dtype.kind not in "iu":
+            raise InvalidInputError(f"ids must be the batch's int64 ids, not {keys.dtype} values")
+        keys = keys.astype(np.int64)
+    if len(values) and not (values.min() >= 0 and values.max() <= MAX_PRIORITY):
+        wrong = values[~((values >= 0) & (values <= MAX_PRIORITY))][0]
+        raise InvalidInputError(
+            f"priority {wrong} is not a number from 0 to {MAX_PRIORITY:g}; none was changed"
+        )
+    return keys, values
+
+
+@kernel
+def _fraction(state: Array) -> float:
+    return random_fraction(state)
+
+
+@kernel
+def _choose_strata(
+    ordinary: float,
+    protected: float,
+    chosen: float,
+    rare_fraction: float,
+    state: Array,
+    strata: Array,
+    weights: Array,
+) -> None:
+    """Draw each position's stratum by mass, or give CHOSEN `rare_fraction` and correct for it."""
+    others = ordinary + protected
+    weights[:] = 1
+    count, mass = len(strata), others + chosen
+    if rare_fraction >= 0 and chosen > 0 and others > 0:
+        count -= min(count, int(rare_fraction * count + random_fraction(state)))
+        strata[count:] = CHOSEN
+        weights[count:] = chosen / mass / rare_fraction
+        weights[:count] = others / mass / (1 - rare_fraction)
+        chosen, mass = 0.0, others
+    if mass == ordinary:
+        strata[:count] = 0
+        return
+    for i in range(count):
+        point = random_fraction(state) * mass
+        strata[i] = (point >= ordinary and mass > ordinary) + (point >= others and chosen > 0)

@@ -1,0 +1,80 @@
+"""One buffer as a sampler sees it: the newest version, and the tables that kernels need."""
+
+import numpy as np
+
+from replay_buffer_ros.errors import InvalidInputError, suggest
+from replay_buffer_ros.sampling.addresses import address_table
+from replay_buffer_ros.sampling.episodes import WholeEpisodes
+from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.store.buffer import ReplayBuffer
+from replay_buffer_ros.store.population import Population, Strata
+from replay_buffer_ros.store.runs import FOREVER, Runs
+from replay_buffer_ros.store.schema import ROW_BITS, SESSION_BITS, Array, Rows
+from replay_buffer_ros.store.view import View
+
+BUFFER_SHIFT = ROW_BITS + SESSION_BITS
+MAX_BUFFERS = 1 << (63 - BUFFER_SHIFT)
+
+
+class Source:
+    def __init__(self, buffer: ReplayBuffer, number: int, options: Options) -> None:
+        self.buffer = buffer
+        self.tag = number << BUFFER_SHIFT
+        self._options = options
+        self.view = view = buffer.view()
+        self.addresses = address_table(view.schema, view.placement)
+        self._take_strata(view)
+        self._take_population(view)
+        if view.reservoir is not None and options.multi_step:
+            raise InvalidInputError(
+                f"{options.multi_step[0]} needs consecutive steps, but the reservoir in "
+                f"{buffer.path} keeps single transitions"
+            )
+
+    def refresh(self) -> None:
+        view = self.buffer.view()
+        if view is not self.view:
+            if view.placement is not self.view.placement:
+                self.addresses = address_table(view.schema, view.placement)
+            self.view = view
+            if not self._strata.fits(view):
+                self._take_strata(view)
+            self._take_population(view)
+
+    def _take_strata(self, view: View) -> None:
+        self._strata = strata = Strata(view, self._options.where, self._options.rare_events)
+        self.sessions: Rows = np.array(view.facts.sessions, np.int64)
+        # With the ring's ends, these bound the steps that a window may reach.
+        self.allowed_edges = (Runs.span(0, FOREVER) - strata.excluded).edges
+        self.protected_edges = view.incidents.runs.edges
+
+    def _take_population(self, view: View) -> None:
+        self.transitions = Population(view, self._strata)
+        self._population: Population | WholeEpisodes | None = None
+
+    @property
+    def population(self) -> Population | WholeEpisodes:
+        """What is drawn: transitions, or the first transitions of whole episodes."""
+        if self._population is None:
+            steps = self.transitions
+            if not self._options.relabel:
+                steps.check_one_reward(
+                    "keep one with where={'reward_version': ...}, or recompute all with reward_fn"
+                )
+            self._population = WholeEpisodes(steps) if self._options.episodes else steps
+        return self._population
+
+    def ids(self, rows: Rows) -> Rows:
+        return self.view.facts.ids(rows) | self.tag
+
+    def is_transition(self, rows: Rows) -> Array:
+        steps: Array = self.view.read("step", rows)
+        return steps > 0
+
+
+def check_provenance_keys(keys: list[str], views: list[View]) -> None:
+    """Catch a misspelt key, which would match nothing."""
+    known = {key for view in views for record in view.facts.provenance for key in record.values}
+    for key in keys:
+        if key not in known:
+            raise InvalidInputError(f"no transition has provenance {key!r}; {suggest(key, known)}")

@@ -1,0 +1,87 @@
+"""Draw transitions uniformly within their strata."""
+
+import numpy as np
+
+from replay_buffer_ros.sampling.addresses import FLAGS, address
+from replay_buffer_ros.sampling.native import count_up_to, kernel, load_uint8, random_fraction
+from replay_buffer_ros.sampling.source import Source
+from replay_buffer_ros.store.runs import FOREVER
+from replay_buffer_ros.store.schema import FIRST, ROW_BITS, SESSION_BITS, Array, Rows
+
+# At least half of all rows are transitions, so only damaged flags could use these up.
+_MAX_ROUNDS = 200
+
+
+class UniformSelector:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._population: object = None
+        self._stratum_rows: object = None
+        self._windows = np.zeros((3, 2), np.int64)
+
+    def masses(self) -> tuple[float, ...]:
+        """How much of the draw each stratum is due."""
+        population = self._source.population
+        if population is not self._population:
+            strata = population.stratum_rows
+            if strata is not self._stratum_rows:
+                # All strata's runs in one list. The ordinary ones go last, being endless.
+                order = [*strata[1:], strata[0]]
+                bases = np.cumsum([0] + [runs.size for runs in order[:-1]]).tolist()
+                self._ranks = np.concatenate(
+                    [base + runs.ranks[:-1] for base, runs in zip(bases, order, strict=True)]
+                )
+                self._offsets = np.concatenate([runs.starts for runs in order]) - self._ranks
+                self._bases, self._stratum_rows = [bases[-1], *bases[:-1]], strata
+            for stratum, count in enumerate(population.counts):
+                if count:
+                    low, high = map(strata[stratum].rank, population.bounds(stratum))
+                    self._windows[stratum] = self._bases[stratum] + low, high - low
+            view = population.view
+            self._ring_first = view.first if view.reservoir is None else FOREVER
+            self._population = population
+        return population.represented
+
+    def draw(self, state: Array, strata: Array, ids: Rows, weights: Array, beta: float) -> None:
+        source = self._source
+        _draw(
+            source.addresses, self._ring_first, self._ranks, self._offsets, self._windows,
+            source.sessions, source.tag, state, strata, ids,
+        )  # fmt: skip
+
+
+@kernel
+def _draw(
+    addresses: Array,
+    ring_first: int,
+    ranks: Rows,
+    offsets: Rows,
+    windows: Rows,
+    sessions: Rows,
+    tag: int,
+    state: Array,
+    strata: Array,
+    ids: Rows,
+) -> None:
+    """Fill `ids`. `windows` gives each stratum's first rank and its number of rows."""
+    pending = np.arange(len(ids))
+    count = len(ids)
+    for _ in range(_MAX_ROUNDS):
+        if not count:
+            break
+        for slot in pending[:count]:
+            stratum = strata[slot]
+            rank = windows[stratum, 0] + int(random_fraction(state) * windows[stratum, 1])
+            ids[slot] = rank + offsets[count_up_to(ranks, rank) - 1]
+        # An episode's first row is no transition, so it is drawn again. Checking in a loop of
+        # its own lets the cache misses overlap.
+        rejected = 0
+        for slot in pending[:count]:
+            row = ids[slot]
+            pending[rejected] = slot
+            if row > ring_first:
+                rejected += load_uint8(address(addresses, FLAGS, row)) & FIRST
+        count = rejected
+    for slot in range(len(ids)):
+        session = (count_up_to(sessions, ids[slot]) - 1) % (1 << SESSION_BITS)
+        ids[slot] |= session << ROW_BITS | tag

@@ -1,0 +1,20 @@
+"""Compile or load every kernel now, so that a learner's first request does not stall a recorder."""
+
+import tempfile
+
+import numpy as np
+
+from replay_buffer_ros.sampling.sampler import Sampler
+from replay_buffer_ros.store.buffer import ReplayBuffer
+
+
+def warm_up() -> None:
+    spec = ("float32", ())
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        ReplayBuffer.create(directory, {"x": spec}, spec, capacity=4, min_free_bytes=0) as buffer,
+    ):
+        buffer.add_episode({"x": np.zeros(3)}, np.zeros(2), np.zeros(2))
+        for prioritized in (False, True):
+            sampler = Sampler([buffer, buffer], n_step=2, prioritized=prioritized)
+            sampler.update_priorities(sampler.sample(2)["id"], np.ones(2))
