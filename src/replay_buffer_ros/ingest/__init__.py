@@ -1,0 +1,1 @@
+"""Turn messages, live or from bags, into steps."""

@@ -1,0 +1,80 @@
+"""What is fed to the assembler: messages, and notices that belong between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from replay_buffer_ros.ingest.field_paths import UnusableError
+
+#: A time in nanoseconds, then the order of arrival, which settles ties.
+Key: TypeAlias = tuple[int, int]
+LAST = 1 << 62
+
+
+def nanoseconds(seconds: float) -> int:
+    return round(min(seconds * 1e9, LAST))
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    """Decoded only if a step uses it, since most of a fast topic's messages are not used."""
+
+    topic: str
+    time: int
+    payload: Any
+    decode: Callable[[Any], Any] | None = None
+    latched: bool = False
+    key: Key = (0, 0)
+
+    @property
+    def content(self) -> Any:
+        if self.decode is not None:
+            try:
+                self.payload, self.decode = self.decode(self.payload), None
+            except Exception as error:  # each middleware and bag format has its own types
+                raise UnusableError(f"cannot decode a message: {error}") from None
+        return self.payload
+
+
+@dataclass(slots=True)
+class Loss:
+    """Messages on `topic` are missing between `time` and the topic's next message."""
+
+    topic: str
+    time: int
+
+
+@dataclass(slots=True)
+class Start:
+    """A publisher of `topic` was first heard. If `fresh`, we have all that it has sent."""
+
+    topic: str
+    time: int
+    fresh: bool
+
+
+@dataclass(slots=True)
+class Control:
+    """A service call that takes effect in step with the messages."""
+
+    time: int
+    terminate: bool = False
+    labels: dict[str, Any] | None = None
+
+
+Item: TypeAlias = Message | Loss | Start | Control
+
+
+class Consumer(Protocol):
+    """Takes items in time order."""
+
+    def feed(self, item: Item) -> None: ...
+
+    def advance(self, time: int) -> None:
+        """Every item before `time` has been fed."""
+
+    def settle(self) -> None:
+        """Close the steps that are complete, and begin a new episode on the same clock."""
+
+    def interrupt(self) -> None:
+        """Close the steps that are complete. Nothing that follows joins on to them."""

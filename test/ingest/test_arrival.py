@@ -1,0 +1,74 @@
+import pytest
+
+from replay_buffer_ros.ingest.arrival import Arrivals
+from replay_buffer_ros.ingest.messages import Message
+
+from support.messages import ns, number, vector
+
+STEPS = 100
+
+
+def deliver(
+    recording, arrival=lambda topic, time: time + 0.001, offsets=None, frozen=(0, 0), lost=()
+):
+    """Publish ten seconds of steps, and poll every 10 ms as the node does."""
+    arrivals = Arrivals(recording.recorder.input, recording.recorder, ns(0.25))
+    queue = []
+    for sequence, state in enumerate(range(STEPS + 1), 1):
+        time = 100 + state / 10
+        for topic, delay, message in (
+            ("reward", -1e-4, number(state)),
+            ("state", 0, vector(state)),
+            ("action", 2e-3, vector(state)),
+        ):
+            arrivals.watch(topic)
+            if (topic, state) not in lost:
+                stamp = ns(time + delay + (offsets or {}).get(topic, 0))
+                queue.append(
+                    (arrival(topic, time + delay), sequence, Message(topic, stamp, message))
+                )
+    queue.sort(key=lambda each: each[:2], reverse=True)
+    for now in (99 + poll / 100 for poll in range(1700)):
+        if not frozen[0] < now < frozen[1]:
+            while queue and queue[-1][0] <= now:
+                arrived, sequence, message = queue.pop()
+                arrivals.receive(message, ns(arrived), None, sequence)
+            arrivals.release(ns(now))
+    rows = recording.rows()
+    assert rows["action"] == rows["state"]
+    assert rows["reward"] == rows["next_state"] == [state + 1 for state in rows["state"]]
+    return len(rows["state"]), arrivals
+
+
+def test_the_order_of_arrival_does_not_matter(bench):
+    assert (
+        deliver(bench(), lambda topic, time: time + {"state": 0.04}.get(topic, 0.001))[0] == STEPS
+    )
+
+
+def test_a_frozen_node_changes_no_row_even_if_one_topic_is_resent_late(bench):
+    def arrival(topic, time):
+        return max(time, 106.5 if topic == "action" else 104) if time > 103 else time
+
+    assert deliver(bench(), arrival, frozen=(103, 104))[0] == STEPS
+
+
+@pytest.mark.parametrize("offset", [-3600, -0.15, 0.15, 40])
+def test_a_host_whose_clock_is_off_is_corrected(bench, offset):
+    recording = bench()
+    assert deliver(recording, offsets={"action": offset})[0] == STEPS
+    assert f"action's host is {offset:+.2f} s off" in recording.warnings[0]
+
+
+def test_a_gap_in_the_sequence_is_counted_and_not_paired_across(bench):
+    steps, arrivals = deliver(bench(), lost=[("reward", 50), ("reward", 51)])
+    assert (steps, arrivals.topics["reward"].lost) == (STEPS - 3, 2)
+
+
+def test_a_message_that_is_too_late_costs_its_step_and_is_counted(bench):
+    def arrival(topic, time):
+        return max(time, 105.6) if topic == "action" and time > 105 else time
+
+    steps, arrivals = deliver(bench(), arrival)
+    assert STEPS - 8 <= steps < STEPS
+    assert arrivals.topics["action"].late

@@ -1,0 +1,155 @@
+import random
+
+import pytest
+
+from replay_buffer_ros.errors import InvalidInputError, NotFoundError
+from replay_buffer_ros.ingest.config_file import load_config
+
+from support.processes import PROJECT_ROOT
+
+CLEAN = """\
+buffer: {capacity: 1000000}
+observation:
+  scan: {topic: /scan, fields: [ranges], max_age: 0.5}
+action: {topic: /cmd_vel}
+events:
+  near: {when: "min(next.scan) < 0.15"}
+reward: {expression: "-near"}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "röbot.yaml").write_bytes(text.encode(encoding))
+        return load_config(tmp_path / "röbot.yaml")
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "file", sorted((PROJECT_ROOT / "config").glob("*.yaml")), ids=lambda f: f.name
+)
+def test_the_shipped_configs_load(file):
+    assert load_config(file).observation
+
+
+def test_record_yaml_spells_out_the_defaults():
+    written, default = load_config(PROJECT_ROOT / "config/record.yaml"), load_config(None)
+    assert written.model_dump(exclude={"buffer", "rare"}) == default.model_dump(
+        exclude={"buffer", "rare"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8-sig"),
+        (CLEAN, "utf-16"),
+        (CLEAN.replace("\n", "\r\n"), "utf-8"),
+        (CLEAN.replace("1000000", "1e6"), "utf-8"),
+        (CLEAN.replace("1000000", "1_000_000"), "utf-8"),
+        (CLEAN.replace("[ranges]", "ranges") + "rare: ~\nepisode:\n", "utf-8"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(load, text, encoding):
+    assert load(text, encoding) == load(CLEAN)
+
+
+def test_the_leading_slash_does_not_change_the_meaning(load):
+    assert load(CLEAN.replace(" /", " ")).definitions() == load(CLEAN).definitions()
+
+
+def test_paths_start_from_home_or_the_file(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/robot")
+    config = load("buffer: {path: ~/données}\nmsg_paths: ./types")
+    assert (str(config.buffer.path), config.msg_paths) == (
+        "/home/robot/données",
+        [tmp_path / "types"],
+    )
+
+
+def test_labels_stay_as_they_were_typed(load):
+    config = load("provenance: {version: 1.10, robot: 007, day: 2026-11-01, seed: 3, noise: 0.1}")
+    assert config.provenance == {
+        "version": "1.10",
+        "robot": "007",
+        "day": "2026-11-01",
+        "seed": 3,
+        "noise": 0.1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "max_age",
+            "maxage",
+            r"line 3 \(observation.scan.maxage\): unknown key 'maxage'; did you mean 'max_age'",
+        ),
+        ("action:", "actoin:", "line 4.*did you mean 'action'"),
+        ("action: {topic: /cmd_vel}\n", "", "'action' is missing"),
+        ("1000000", "1.000.000", "line 1.*valid integer"),
+        ("1000000", "1,000,000", "line 1"),
+        ("1000000", "true", "line 1.*expected a number"),
+        ("0.5", "0,5", "line 3"),
+        ("/cmd_vel", "/cmd vel", "line 4.*not a ROS topic name"),
+        ("[ranges]", '["ranges[0"]', "line 3.*not a field path"),
+        ("next.scan", "next.scna", "line 6.*did you mean 'scan'"),
+        ("-near", "__import__('os').getcwd()", "line 7.*not allowed"),
+        ("-near", "scan.tofile", "line 7.*not allowed"),
+        ("reward:", "action: {topic: /a}\nreward:", "line 7.*duplicate key"),
+        ("  scan", "\tscan", "line 3"),
+        ("reward:", "rare: {before: -1}\nreward:", "line 7.*rare.before must be"),
+        ("reward:", "episode: {terminate_on: [naer]}\nreward:", "line 7.*did you mean 'near'"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_its_place(load, old, new, message):
+    with pytest.raises(InvalidInputError, match=message) as raised:
+        load(CLEAN.replace(old, new))
+    assert "\n" not in str(raised.value)
+
+
+def test_limits_are_refused(load, tmp_path):
+    with pytest.raises(NotFoundError):
+        load_config(tmp_path)
+    with pytest.raises(InvalidInputError, match="bytes allowed"):
+        load("#" * 300_000)
+    bomb = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+    for text in (bomb, "a: &a [*a]", "[" * 100_000):
+        with pytest.raises(InvalidInputError):
+            load(text)
+
+
+def test_fuzzed_configs_load_or_get_a_message(load):
+    chance, outcomes = random.Random(0), set()
+    texts = [(PROJECT_ROOT / f"config/{name}.yaml").read_text() for name in ("arm", "turtlebot")]
+    junk = [
+        "",
+        ":",
+        "- ",
+        "[",
+        "{",
+        "~",
+        "0",
+        "-1",
+        ".nan",
+        "1e999",
+        "!!set ",
+        "!!int ",
+        "? ",
+        "\n",
+        "\0",
+        "[]",
+        "{}",
+    ]
+    for _ in range(300):
+        words = chance.choice(texts).split(" ")
+        for _ in range(2):
+            words[chance.randrange(len(words))] = chance.choice(junk + words[:40])
+        try:
+            outcomes.add(type(load(" ".join(words))).__name__)
+        except InvalidInputError:
+            outcomes.add("refused")
+    assert outcomes == {"Config", "refused"}
