@@ -1,0 +1,102 @@
+"""The commands that read bags."""
+
+import sys
+from argparse import Namespace
+from textwrap import indent
+
+from replay_buffer_ros.cli.common import Commands, add_command, format_table, warn
+from replay_buffer_ros.errors import AlreadyExistsError, InvalidInputError
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "inspect", inspect)
+    parser.add_argument("bag", metavar="BAG")
+    parser.add_argument("--out", metavar="FILE", help="also write the config to this new file")
+    parser.add_argument(
+        "--msg-path", action="append", default=[], metavar="DIR", help="a package with msg/*.msg"
+    )
+
+    parser = add_command(commands, "import", import_)
+    parser.add_argument("bags", nargs="+", metavar="BAG")
+    parser.add_argument(
+        "--config", metavar="FILE", help="default: state, action, reward, collision"
+    )
+    parser.add_argument("--path", metavar="DIR", help="default: the config's buffer.path")
+    parser.add_argument("--dry-run", action="store_true", help="count, and write nothing")
+    parser.add_argument("--allow-eviction", action="store_true", help="go on if the ring overflows")
+
+
+def inspect(arguments: Namespace) -> None:
+    """Show a bag's rates, gaps and clocks, and draft a config.
+
+    The whole output is a valid config file.
+    """
+    import json
+
+    from replay_buffer_ros.ingest.bags import Bag
+    from replay_buffer_ros.ingest.draft import draft_config
+    from replay_buffer_ros.ingest.survey import survey
+    from replay_buffer_ros.store.buffer import full_path
+
+    out = arguments.out and full_path(arguments.out)
+    if out and out.exists():
+        raise AlreadyExistsError(f"{out} already exists")
+    msg_paths = [full_path(each) for each in arguments.msg_path]
+    with Bag(full_path(arguments.bag), msg_paths, warn) as bag:
+        topics, seconds = survey(bag), bag.duration_ns / 1e9
+    rows = [("topic", "type", "messages", "Hz", "longest gap", "header clock")] + [
+        (
+            t.name,
+            t.type,
+            f"{t.count:,}",
+            f"{t.rate:.1f}",
+            f"{t.longest_gap:.2f} s",
+            t.problem or t.clock,
+        )
+        for t in topics
+    ]
+    config, missing = draft_config(topics)
+    if msg_paths:
+        config += (
+            f"msg_paths: {json.dumps([str(each) for each in msg_paths], ensure_ascii=False)}\n"
+        )
+    text = indent(f"{seconds:.2f} s\n{format_table(rows)}\n", "# ") + "\n" + config
+    print(text, end="")
+    if out:
+        out.write_text(text, encoding="utf-8")
+    for what in missing:
+        warn(f"found no topic for the {what}, and an import needs one")
+
+
+def import_(arguments: Namespace) -> None:
+    """Append the steps of ROS 1 or ROS 2 bags to a buffer, each bag once."""
+    from replay_buffer_ros.ingest.config_file import load_config
+    from replay_buffer_ros.ingest.importer import import_bags
+    from replay_buffer_ros.store.buffer import full_path
+
+    config = load_config(arguments.config)
+    if (path := arguments.path or config.buffer.path) is None and not arguments.dry_run:
+        raise InvalidInputError("give the buffer's directory with --path")
+    results = import_bags(
+        [full_path(each) for each in arguments.bags],
+        config,
+        None if path is None else full_path(path),
+        dry_run=arguments.dry_run,
+        allow_eviction=arguments.allow_eviction,
+        warn=warn,
+    )
+    for result in results:
+        new = max(result.steps - result.already_stored, 0)
+        rows = [("would add" if arguments.dry_run else "added", f"{new:,} steps")]
+        if result.already_stored:
+            rows.append(("already stored", f"{result.already_stored:,} steps"))
+        if new:
+            rows.append(("episodes", f"{result.episodes:,}"))
+            rows.append(("repeated observations", f"{result.repeated_share:.0%} of steps"))
+        rows += [
+            (f"dropped: {reason}", f"{result.dropped.get(reason, 0):,} steps; last: {detail}")
+            for reason, detail in result.problems.items()
+            if result.dropped.get(reason) or reason != "no observation"
+        ]
+        print(f"{result.path}\n{indent(format_table(rows), '  ')}")
+        sys.stdout.flush()

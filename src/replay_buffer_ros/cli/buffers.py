@@ -1,0 +1,121 @@
+"""The commands that look at a buffer on disk."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from replay_buffer_ros.cli.common import Commands, add_command, format_bytes, format_table
+from replay_buffer_ros.errors import InvalidInputError
+
+_PROVENANCE_VALUES_SHOWN = 5
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "info", info)
+    parser.add_argument("path", metavar="DIR")
+    parser.add_argument("--snapshot", metavar="NAME", help="describe this snapshot instead")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+    parser = add_command(commands, "snapshot", snapshot)
+    parser.add_argument("path", metavar="DIR")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="without it, list the snapshots")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--delete", action="store_true", help="delete NAME")
+    instead.add_argument(
+        "--compare",
+        nargs="?",
+        const="",
+        metavar="NEWER",
+        help="compare NAME with NEWER or with now",
+    )
+
+    add_command(commands, "verify", verify).add_argument("path", metavar="DIR")
+
+
+def info(arguments: Namespace) -> None:
+    """Show what a buffer holds."""
+    from replay_buffer_ros.store.buffer import ReplayBuffer
+
+    with ReplayBuffer.open(arguments.path, snapshot=arguments.snapshot) as buffer:
+        found = buffer.info()
+    print(json.dumps(found, indent=2) if arguments.json else format_info(found))
+
+
+def format_info(found: dict[str, Any]) -> str:
+    def counts(by_name: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in by_name.items())
+
+    settings, schema = found["settings"], found["schema"]
+    kept = f"{settings['retention']} of {settings['capacity']:,}"
+    columns = {f"observation.{name}": spec for name, spec in schema["observation"].items()}
+    rows = [
+        ("buffer", found["path"]),
+        (
+            "transitions",
+            f"{found['transitions']:,} of {found['recorded_transitions']:,} recorded ({kept})",
+        ),
+        ("episodes", f"{found['episodes']:,}"),
+        (
+            "incidents",
+            f"{found['incidents']:,}, protecting {found['protected_transitions']:,} steps",
+        ),
+        ("  by event", counts(found["incidents_by_event"])),
+        ("  evicted", counts(found["evicted_incidents_by_event"])),
+        ("discarded episodes", found["discarded_episodes"]),
+        ("dropped steps", counts(found["dropped_steps"]) or "none"),
+        ("robot-hours", f"{found['robot_hours']:.3g}"),
+        ("size", format_bytes(found["bytes"])),
+        *(
+            (name, f"{kind}{shape}")
+            for name, (kind, shape) in (columns | {"action": schema["action"]}).items()
+        ),
+        ("content hash", found["snapshot"] and found["snapshot"]["hash"]),
+        ("snapshots", ", ".join(each["name"] for each in found["snapshots"])),
+    ]
+    values: dict[str, dict[str, None]] = {}
+    for record in found["provenance"]:
+        for key, value in record["values"].items():
+            values.setdefault(key, {})[str(value)] = None
+    for key, seen in values.items():
+        shown = list(seen)[-_PROVENANCE_VALUES_SHOWN:]
+        earlier = f" (and {len(seen) - len(shown):,} earlier)" if len(seen) > len(shown) else ""
+        rows.append((key, ", ".join(shown) + earlier))
+    return format_table(row for row in rows if row[1])
+
+
+def snapshot(arguments: Namespace) -> None:
+    """Create, list, compare or delete immutable versions, also while recording."""
+    from replay_buffer_ros.store.buffer import ReplayBuffer
+
+    path, name = arguments.path, arguments.name
+    with ReplayBuffer.open(path) as buffer:
+        if name is None and (arguments.delete or arguments.compare is not None):
+            raise InvalidInputError("give the NAME of a snapshot")
+        if arguments.delete:
+            buffer.delete_snapshot(name)
+            print(f"deleted {name}")
+        elif arguments.compare is not None:
+            newer = ReplayBuffer.open(path, snapshot=arguments.compare or None)
+            print(format_table(ReplayBuffer.open(path, snapshot=name).compare(newer).items()))
+        else:
+            found = buffer.snapshots() if name is None else [buffer.snapshot(name)]
+            rows = [
+                (
+                    each["name"],
+                    each["created"][:19],
+                    f"{each['transitions']:,} transitions",
+                    each["hash"],
+                )
+                for each in found
+            ]
+            print(format_table(rows) or "no snapshots")
+
+
+def verify(arguments: Namespace) -> int:
+    """Check every stored byte of a buffer and its snapshots."""
+    from replay_buffer_ros.store import verify as checks
+    from replay_buffer_ros.store.buffer import full_path
+
+    problems = checks.verify(path := full_path(arguments.path))
+    print("\n".join(problems) or f"{path} is intact")
+    return int(bool(problems))

@@ -1,0 +1,55 @@
+"""What the commands share."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
+else:
+    Commands = object
+
+
+def add_command(
+    commands: Commands, name: str, run: Callable[[argparse.Namespace], int | None]
+) -> argparse.ArgumentParser:
+    """The function's docstring is the command's help."""
+    summary = (run.__doc__ or "").partition("\n")[0]
+    parser = commands.add_parser(name, help=summary, description=run.__doc__)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def count(text: str) -> int:
+    """A positive whole number, which may be written 1e6."""
+    value = float(text)
+    if not (value.is_integer() and value >= 1):
+        raise ValueError(text)
+    return int(value)
+
+
+def rate(text: str) -> float:
+    value = float(text)
+    if not 0 <= value < float("inf"):
+        raise ValueError(text)
+    return value
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
+
+
+def format_table(rows: Iterable[Sequence[object]]) -> str:
+    # Labels come from the data, so they must not be able to steer the terminal.
+    cells = [[c if (c := str(cell)).isprintable() else repr(c) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"

@@ -1,0 +1,1 @@
+"""Write a buffer in the formats of other tools."""

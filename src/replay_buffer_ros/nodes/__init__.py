@@ -1,0 +1,1 @@
+"""The ROS nodes and the client: the only code that imports rclpy."""

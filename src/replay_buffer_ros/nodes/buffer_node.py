@@ -1,0 +1,164 @@
+"""The node that records topics and serves batches, on one thread."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.impl.implementation_singleton import rclpy_implementation
+
+from replay_buffer_ros.ingest.arrival import Arrivals
+from replay_buffer_ros.ingest.clocks import CLOCK_TOPIC
+from replay_buffer_ros.ingest.config import Config
+from replay_buffer_ros.ingest.destination import Destination
+from replay_buffer_ros.ingest.messages import nanoseconds
+from replay_buffer_ros.ingest.recorder import Recorder
+from replay_buffer_ros.nodes.controls import ControlServices
+from replay_buffer_ros.nodes.listener import Listener
+from replay_buffer_ros.nodes.runtime import Runtime
+from replay_buffer_ros.nodes.serving import SampleServices
+from replay_buffer_ros.nodes.status import collect_status, details, headline
+from replay_buffer_ros.nodes.stopping import Stop
+from replay_buffer_ros.sampling.warm_up import warm_up
+from replay_buffer_ros.store.buffer import ReplayBuffer
+
+_POLL_S = 0.01
+_LINGER_S = 0.25  # at exit, for messages that are on their way
+_CLOCK_JUMP_NS = 200_000_000
+
+
+def record(config: Config, path: Path, ros_args: Sequence[str], stop: Stop) -> None:
+    with ExitStack() as stack:
+        destination = Destination(config, path)
+        stack.callback(destination.close)
+        others = {name: ReplayBuffer.open(each) for name, each in config.serve.items()}
+        warm_up()
+        runtime = stack.enter_context(Runtime("replay_buffer", ros_args))
+        if runtime.node.get_parameter("use_sim_time").value and config.step.clock == "source":
+            config = config.model_copy(
+                update={"step": config.step.model_copy(update={"clock": "sim"})}
+            )
+        BufferNode(runtime, config, destination, others).run(stop)
+
+
+class BufferNode:
+    def __init__(
+        self,
+        runtime: Runtime,
+        config: Config,
+        destination: Destination,
+        others: dict[str, ReplayBuffer],
+    ) -> None:
+        self._runtime = runtime
+        self._node = node = runtime.node
+        self._log = node.get_logger()
+        self._path = destination.path
+        self._recorder = recorder = Recorder(config, destination, self._warn)
+        self._arrivals = Arrivals(recorder.input, recorder, nanoseconds(config.step.lateness))
+        builder = recorder.assembler.builder
+        topics = recorder.assembler.topics + [CLOCK_TOPIC] * (config.step.clock == "sim")
+        standing = {track.topic for track in builder.readings} | set(config.labels.values())
+        standing |= {config.intervention.control.topic} if config.intervention else set()
+        self._listener = Listener(node, self._arrivals, topics, standing)
+        self._optional = {
+            track.topic for name, track in builder.ends.items() if track.topic == name
+        }
+        self._samples = SampleServices(node, lambda: recorder.buffer, others, self._catch_up)
+        self._controls = ControlServices(
+            node, recorder, self._arrivals, self._catch_up, self.status
+        )
+        self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._reported: set[str] = set()
+        self._boot_time = time.time_ns() - time.monotonic_ns()
+        self._caught_up_at = 0.0
+
+    def _warn(self, text: str) -> None:
+        self._log.warning(text)
+
+    def run(self, stop: Stop) -> None:
+        self._log.info(f"recording to {self._path}")
+        chores: dict[Callable[[], None], float] = {
+            self._listener.discover: 0.05,
+            self._publish_status: 1,
+            self._log_status: 30,
+            self._recorder.note_drops: 60,
+            self._samples.save: 1,
+        }
+        # By our own clock: ROS timers would stop with simulated time.
+        due = {chore: time.monotonic() + period for chore, period in chores.items()}
+        try:
+            while not stop.requested:
+                # A reply to a client that has just died can fail, and that is no reason to stop.
+                with suppress(rclpy_implementation.RCLError):
+                    self._runtime.executor.spin_once(_POLL_S)
+                now = time.monotonic()
+                if now - self._caught_up_at > _POLL_S / 2:
+                    self._catch_up()
+                for chore, period in chores.items():
+                    if now >= due[chore]:
+                        chore()
+                        due[chore] = now + period
+            self._finish()
+        finally:
+            self._controls.close()
+            self._samples.save(everything=True)
+
+    def _catch_up(self) -> None:
+        before = time.monotonic_ns()
+        now = time.time_ns()
+        if time.monotonic_ns() - before < _CLOCK_JUMP_NS // 2:  # else we were frozen in between
+            if abs(now - before - self._boot_time) > _CLOCK_JUMP_NS:
+                self._arrivals.clock_jumped()
+            self._boot_time = now - before
+        self._listener.drain()
+        self._arrivals.release(now)
+        self._caught_up_at = time.monotonic()
+
+    def _finish(self) -> None:
+        cutoff = time.monotonic() + _LINGER_S
+        while time.monotonic() < cutoff:
+            self._catch_up()
+            time.sleep(_POLL_S)
+        self._listener.drain()
+        self._arrivals.flush(time.time_ns())
+        self._recorder.input.interrupt()
+        self._recorder.note_drops()
+        tally = self._recorder.tally
+        dropped = ", ".join(f"{count:,} ({reason})" for reason, count in tally.dropped.items())
+        self._log.info(f"stopped: {tally.steps:,} steps recorded; dropped: {dropped or 'none'}")
+
+    def status(self) -> dict[str, Any]:
+        problems = self._listener.problems(self._optional)
+        for topic in problems.keys() - self._reported:
+            self._warn(problems[topic])
+        self._reported = set(problems)
+        names = {name: topic.resolved for name, topic in self._listener.topics.items()}
+        status = collect_status(
+            self._recorder,
+            self._arrivals,
+            names,
+            list(problems.values()),
+            self._path,
+            time.time_ns(),
+        )
+        return status | {"samplers": self._samples.status()}
+
+    def _publish_status(self) -> None:
+        status = self.status()
+        level = DiagnosticStatus.WARN if status["waiting_for"] else DiagnosticStatus.OK
+        report = DiagnosticStatus(
+            level=DiagnosticStatus.ERROR if status["state"] == "disk full" else level,
+            name=self._node.get_fully_qualified_name(),
+            message=headline(status),
+            hardware_id=status["path"],
+            values=[KeyValue(key=key, value=value) for key, value in details(status)],
+        )
+        message = DiagnosticArray(status=[report])
+        message.header.stamp = self._node.get_clock().now().to_msg()
+        self._diagnostics.publish(message)
+
+    def _log_status(self) -> None:
+        status = self.status()
+        self._log.info("; ".join([headline(status), *(f"{k} {v}" for k, v in details(status))]))

@@ -1,0 +1,65 @@
+"""Call the buffer node's services with a deadline, repeating calls whose reply is lost."""
+
+import json
+import threading
+import time
+import uuid
+from typing import Any
+
+from std_srvs.srv import Trigger
+
+from replay_buffer_ros.errors import InvalidInputError, ServiceTimeoutError
+from replay_buffer_ros.nodes.runtime import SERVICE_QOS, Runtime
+
+_FIRST_RETRY_S = 1.0
+
+
+class Caller:
+    """Has its own node and executor, so it may be used from any thread or callback."""
+
+    def __init__(self, server: str, namespace: str = "", domain_id: int | None = None) -> None:
+        self._server = server.rstrip("/")
+        self._runtime = Runtime(
+            f"_replay_client_{uuid.uuid4().hex[:8]}",
+            domain_id=domain_id,
+            namespace=namespace,
+            start_parameter_services=False,
+            enable_rosout=False,
+        )
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.Lock()  # one call in flight, well within the QoS depth
+        self._closed = False
+
+    def call(self, kind: Any, name: str, request: Any, timeout: float) -> Any:
+        with self._lock:
+            if self._closed:
+                raise InvalidInputError("this client is closed")
+            if name not in self._clients:
+                self._clients[name] = self._runtime.node.create_client(
+                    kind, f"{self._server}/{name}", qos_profile=SERVICE_QOS
+                )
+            client = self._clients[name]
+            deadline, patience = time.monotonic() + timeout, _FIRST_RETRY_S
+            while (left := deadline - time.monotonic()) > 0:
+                if not client.service_is_ready():
+                    time.sleep(min(0.01, left))
+                    continue
+                future = client.call_async(request)
+                self._runtime.executor.spin_until_future_complete(future, min(patience, left))
+                if future.done():
+                    return future.result()
+                client.remove_pending_request(future)
+                patience *= 2
+            service = self._runtime.node.resolve_service_name(client.srv_name)
+            cause = "did not answer" if client.service_is_ready() else "was not found"
+            raise ServiceTimeoutError(
+                f"{service} {cause} within {timeout:g} s; is the buffer node running there?"
+            )
+
+    def status(self, timeout: float) -> dict[str, Any]:
+        return dict(json.loads(self.call(Trigger, "status", Trigger.Request(), timeout).message))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._runtime.close()

@@ -1,0 +1,110 @@
+"""Make our message and service types importable. Without colcon they are compiled into a cache."""
+
+import ctypes
+import fcntl
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import replay_buffer_ros
+from replay_buffer_ros.errors import ReplayBufferError
+from replay_buffer_ros.share import share_directory
+
+PACKAGE = "replay_buffer_ros"
+
+
+def require_ros() -> None:
+    if importlib.util.find_spec("rclpy") is None:
+        raise ReplayBufferError(
+            'this needs ROS 2: source its setup.bash, or run pip install ".[ros]" in a clone'
+        )
+
+
+def provide_interfaces() -> None:
+    require_ros()
+    if importlib.util.find_spec(f"{PACKAGE}.srv"):
+        return
+    share = share_directory()
+    sources = [share / "CMakeLists.txt", share / "package.xml"]
+    sources += sorted([*share.glob("msg/*.msg"), *share.glob("srv/*.srv")])
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", PACKAGE)
+    built = cache / _fingerprint(sources)
+    if not built.is_dir():
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not built.is_dir():
+                _compile(share, sources, built)
+    # ROS opens type support by its bare name, which matches a library that is already loaded.
+    for library in sorted(built.glob("lib/*.so")):
+        ctypes.CDLL(str(library))
+    replay_buffer_ros.__path__.append(str(next(built.glob(f"**/*-packages/{PACKAGE}"))))
+
+
+def _fingerprint(sources: list[Path]) -> str:
+    versions = [importlib.metadata.version(name) for name in ("rclpy", "numpy")]
+    digest = hashlib.sha256(repr(versions).encode())
+    for source in sources:
+        digest.update(source.name.encode() + source.read_bytes())
+    return f"{sysconfig.get_config_var('SOABI')}-{digest.hexdigest()[:16]}"
+
+
+def _compile(share: Path, sources: list[Path], built: Path) -> None:
+    if (
+        not shutil.which(os.environ.get("CXX", "c++"))
+        or not Path(sysconfig.get_path("include"), "Python.h").exists()
+    ):
+        raise ReplayBufferError(
+            "the ROS interfaces are compiled once, which needs a C++ compiler and Python's "
+            "headers: apt install g++ python3-dev"
+        )
+    print(
+        "Compiling the ROS interfaces. This happens once, and takes about a minute.",
+        file=sys.stderr,
+    )
+    environment = dict(os.environ)
+    for name, first in (
+        ("PATH", sysconfig.get_path("scripts")),
+        ("AMENT_PREFIX_PATH", sys.prefix),
+        ("CMAKE_PREFIX_PATH", sys.prefix),
+    ):
+        environment[name] = os.pathsep.join(filter(None, (first, environment.get(name))))
+    with tempfile.TemporaryDirectory(dir=built.parent, ignore_cleanup_errors=True) as scratch:
+        for source in sources:  # CMake refuses a source directory that has the venv inside it
+            copy = Path(scratch, "source", source.relative_to(share))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
+        options = {
+            "INTERFACES_ONLY": "ON",
+            "BUILD_TESTING": "OFF",
+            "CMAKE_BUILD_TYPE": "Release",
+            "CMAKE_INSTALL_PREFIX": f"{scratch}/install",
+            "CMAKE_INSTALL_RPATH": "$ORIGIN",
+            "Python3_EXECUTABLE": sys.executable,
+        }
+        for arguments in (
+            [
+                "-S",
+                "source",
+                "-B",
+                "build",
+                *(f"-D{key}={value}" for key, value in options.items()),
+            ],
+            ["--build", "build", "--target", "install", "--parallel", str(os.cpu_count() or 1)],
+        ):
+            if shutil.which("ninja", path=environment["PATH"]):
+                environment["CMAKE_GENERATOR"] = "Ninja"
+            result = subprocess.run(
+                ["cmake", *arguments], cwd=scratch, env=environment, capture_output=True, text=True
+            )
+            if result.returncode:
+                output = (result.stdout + result.stderr)[-3000:]
+                raise ReplayBufferError(f"compiling the ROS interfaces failed:\n{output}")
+        Path(scratch, "install").rename(built)

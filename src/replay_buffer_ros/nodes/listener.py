@@ -1,0 +1,139 @@
+"""Subscribe to the configured topics with the type and QoS that their publishers have."""
+
+import importlib
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message
+
+from replay_buffer_ros.errors import suggest
+from replay_buffer_ros.ingest.arrival import Arrivals
+from replay_buffer_ros.ingest.messages import Message
+from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
+
+_DISCOVERY_S = 3
+_NO_SEQUENCE = (0, (1 << 64) - 1, None)
+
+
+class _Polled(ReentrantCallbackGroup):  # type: ignore[misc]
+    """Keeps subscriptions away from the executor, which costs more per message than all else."""
+
+    def can_execute(self, entity: object) -> bool:
+        return False
+
+
+@dataclass
+class _Topic:
+    name: str  # as in the config
+    resolved: str
+    standing: bool  # a message from before we started still counts
+    subscription: Any = None
+    offer: tuple[str, bool, bool] | None = None  # the type, reliable, latched
+    decode: Any = None
+    problem: str | None = None
+    publishers: int = 0
+
+
+class Listener:
+    def __init__(
+        self, node: Any, arrivals: Arrivals, topics: Iterable[str], standing: Collection[str]
+    ) -> None:
+        self.topics = {
+            name: _Topic(name, node.resolve_topic_name(name), name in standing) for name in topics
+        }
+        self._node = node
+        self._arrivals = arrivals
+        self._group = _Polled()
+        self._started = time.monotonic()
+
+    def discover(self) -> None:
+        for topic in self.topics.values():
+            publishers = self._node.get_publishers_info_by_topic(topic.resolved)
+            topic.publishers = len(publishers)
+            if not publishers:
+                continue
+            offers = [publisher.qos_profile for publisher in publishers]
+            kinds = [publisher.topic_type for publisher in publishers]
+            latched = all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
+            offer = (
+                topic.offer[0] if topic.offer and topic.offer[0] in kinds else kinds[0],
+                all(o.reliability == ReliabilityPolicy.RELIABLE for o in offers),
+                latched and topic.standing,
+            )
+            if offer != topic.offer:
+                self._subscribe(topic, offer)
+
+    def _subscribe(self, topic: _Topic, offer: tuple[str, bool, bool]) -> None:
+        if topic.subscription is not None:
+            self._drain(topic)
+            self._node.destroy_subscription(topic.subscription)
+        topic.offer, topic.subscription, topic.problem = offer, None, None
+        type_name, reliable, latched = offer
+        qos = QoSProfile(
+            depth=TOPIC_DEPTH,
+            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+        )
+        try:
+            package, *_, name = type_name.split("/")
+            kind = getattr(importlib.import_module(f"{package}.msg"), name)
+            topic.subscription = self._node.create_subscription(
+                kind, topic.resolved, lambda _: None, qos, callback_group=self._group, raw=True
+            )
+        except Exception as error:  # a missing package, or its type support
+            topic.problem = (
+                f"{topic.resolved} has type {type_name}, which cannot be loaded ({error}); "
+                "source the workspace that has it"
+            )
+            return
+        topic.decode = partial(deserialize_message, message_type=kind)
+        self._arrivals.watch(topic.name)
+
+    def drain(self) -> int:
+        """Hand over every message that has arrived, and return how many there were."""
+        return sum(self._drain(t) for t in self.topics.values() if t.subscription is not None)
+
+    def _drain(self, topic: _Topic) -> int:
+        subscription, latched = topic.subscription, bool(topic.offer and topic.offer[2])
+        with subscription.handle:
+            handle = subscription.handle
+            for count in range(TOPIC_DEPTH):
+                if (taken := handle.take_message(subscription.msg_type, True)) is None:
+                    return count
+                data, info = taken
+                arrival = info["received_timestamp"] or time.time_ns()
+                publisher, sequence = (
+                    info.get("publisher_gid"),
+                    info.get("publication_sequence_number"),
+                )
+                # Jazzy does not say who sent a message, so two publishers' numbers would mix.
+                if sequence in _NO_SEQUENCE or (not publisher and handle.get_publisher_count() > 1):
+                    sequence = None
+                message = Message(
+                    topic.name, info["source_timestamp"] or arrival, data, topic.decode, latched
+                )
+                self._arrivals.receive(
+                    message, arrival, publisher and bytes(publisher["data"]), sequence
+                )
+        return TOPIC_DEPTH
+
+    def problems(self, optional: Collection[str]) -> dict[str, str]:
+        """Say, by topic, why nothing can come from it."""
+        found = {name: topic.problem for name, topic in self.topics.items() if topic.problem}
+        absent = [t for t in self.topics.values() if not t.publishers and t.name not in optional]
+        if absent and time.monotonic() - self._started > _DISCOVERY_S:
+            published = [
+                name
+                for name, _ in self._node.get_topic_names_and_types()
+                if name not in ("/rosout", "/parameter_events", "/diagnostics")
+                and self._node.count_publishers(name)
+            ]
+            for topic in absent:
+                hint = suggest(topic.resolved, published) if published else "no topic is published"
+                found[topic.name] = f"nothing publishes {topic.resolved}; {hint:.300}"
+        return found

@@ -1,0 +1,141 @@
+"""The `sample` and `update_priorities` services."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ReplayBufferError
+from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities, report, to_tensors
+from replay_buffer_ros.nodes.local_access import LARGE_BATCH_BYTES, identity
+from replay_buffer_ros.nodes.runtime import SERVICE_QOS
+from replay_buffer_ros.sampling.batches import check_request
+from replay_buffer_ros.sampling.engine import SAVE_PERIOD_S, Engine
+from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.store.buffer import ReplayBuffer
+from replay_buffer_ros.store.checks import check_choice, check_count
+
+LIVE = "live"
+# Recording waits while a reply is built, so its size is limited.
+MAX_REPLY_BYTES = 256 << 20
+MAX_SAMPLERS = 32
+_MAX_SAMPLER_TEXT = 16 << 10
+
+
+@dataclass
+class _Served:
+    name: str
+    engine: Engine
+    identity: str
+    last_request: int = 0
+    batches_before: int = 0
+
+
+class SampleServices:
+    """Each distinct description of a sampler gets its own state."""
+
+    def __init__(
+        self,
+        node: Any,
+        live: Callable[[], ReplayBuffer | None],
+        others: Mapping[str, ReplayBuffer],
+        catch_up: Callable[[], object],
+    ) -> None:
+        self._node = node
+        self._live = live
+        self._others = others
+        self._catch_up = catch_up
+        self._samplers: dict[str, _Served] = {}
+        for kind, name, handler in (
+            (Sample, "sample", self._sample),
+            (UpdatePriorities, "update_priorities", self._update),
+        ):
+            node.create_service(kind, f"~/{name}", _reporting(handler), qos_profile=SERVICE_QOS)
+
+    def _served(self, text: str) -> _Served:
+        served = self._samplers.pop(text, None) or self._create(text)
+        self._samplers[text] = served  # so the least recently used comes first
+        if len(self._samplers) > MAX_SAMPLERS:
+            self._save(self._samplers.pop(next(iter(self._samplers))))
+        return served
+
+    def _create(self, text: str) -> _Served:
+        check_count("the length of the sampler's description", len(text), most=_MAX_SAMPLER_TEXT)
+        try:
+            given = {"name": "default", "buffers": [LIVE], "options": {}} | json.loads(text or "{}")
+            name, labels, options = given["name"], list(given["buffers"]), dict(given["options"])
+        except (ValueError, TypeError, RecursionError) as error:
+            raise InvalidInputError(f"the sampler is not described in JSON: {error}") from None
+        parsed = Options.parse(options)
+        buffers = [self._buffer(str(label)) for label in labels]
+        for namesake in self._samplers.values():
+            if namesake.name == name:  # a learner that changed an option keeps its priorities
+                self._save(namesake)
+        engine = Engine(buffers, parsed, name)
+        return _Served(name, engine, identity(buffers))
+
+    def _buffer(self, label: str) -> ReplayBuffer:
+        name, _, snapshot = label.partition("@")
+        check_choice("buffer", name, [LIVE, *self._others])
+        if (buffer := self._live() if name == LIVE else self._others[name]) is None:
+            raise NotReadyError("the buffer holds 0 transitions: no step has been recorded yet")
+        return ReplayBuffer.open(buffer.path, snapshot=snapshot) if snapshot else buffer
+
+    def _sample(self, request: Any, response: Any) -> None:
+        self._catch_up()
+        served = self._served(request.sampler)
+        if not request.identity:
+            response.paths = [str(source.buffer.path) for source in served.engine.sources]
+        batch = served.engine.statistics() if request.statistics else self._draw(served, request)
+        response.columns = to_tensors(batch)
+
+    def _draw(self, served: _Served, request: Any) -> Batch:
+        engine, (size, count) = served.engine, check_request(request.batch_size, request.count)
+        if request.request_id and request.request_id == served.last_request:
+            engine.selector.batches = served.batches_before
+        served.last_request, served.batches_before = request.request_id, engine.selector.batches
+        large = engine.options.episodes or size * count * engine.sample_bytes >= LARGE_BATCH_BYTES
+        if not large or request.identity != served.identity:
+            return engine.fetch(size, count, MAX_REPLY_BYTES)
+        ids, weights, seed = engine.select(size, count, MAX_REPLY_BYTES)
+        reply = {"id": ids, "weight": weights, "seed": np.array([seed], np.uint64)}
+        return reply | (engine.statistics() if engine.options.normalize else {})
+
+    def _update(self, request: Any, response: Any) -> None:
+        engine = self._served(request.sampler).engine
+        response.stale = engine.update_priorities(request.ids, request.priorities)
+
+    def save(self, everything: bool = False) -> None:
+        for served in self._samplers.values():
+            self._save(served, 0 if everything else SAVE_PERIOD_S)
+
+    def _save(self, served: _Served, after_s: float = 0) -> None:
+        try:
+            served.engine.save(after_s)
+        except (ReplayBufferError, OSError) as error:
+            self._node.get_logger().warning(f"cannot save {served.name!r}'s priorities: {error}")
+
+    def status(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": served.name,
+                "batches": (selector := served.engine.selector).batches,
+                "updates_per_step": selector.batches / max(selector.new_steps, 1),
+                "stale_updates": selector.stale_updates,
+            }
+            for served in self._samplers.values()
+        ]
+
+
+def _reporting(handler: Callable[[Any, Any], None]) -> Callable[[Any, Any], Any]:
+    def serve(request: Any, response: Any) -> Any:
+        try:
+            handler(request, response)
+        except Exception as error:  # no request may stop the recording
+            report(error, response)
+        return response
+
+    return serve

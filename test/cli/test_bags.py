@@ -1,0 +1,262 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from rosbags import rosbag1
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros.ingest.recorder import Recorder
+
+from support.buffers import fingerprint, stored
+from support.messages import build, compressed_image, ns, number, write_bag
+
+CONFIG = """
+observation: {scan: /scan}
+action: {topic: /cmd_vel, fields: [linear.x], when_silent: hold}
+"""
+CUSTOM = get_typestore(Stores.ROS2_JAZZY)
+CUSTOM.register(get_types_from_msg("float64 level", "my_robot/msg/Battery"))
+
+
+def drive(start=100, seconds=3, types=CUSTOM):
+    """A 5 Hz lidar whose ranges are the time, and teleop on two key presses."""
+    messages = [
+        (
+            start + n / 5,
+            "/scan",
+            build("sensor_msgs/LaserScan", types, range_max=999.0, ranges=[start + n / 5] * 4),
+        )
+        for n in range(5 * seconds + 1)
+    ]
+    for delay, speed in ((0.01, 0.2), (1.01, 0.4)):
+        messages.append(
+            (start + delay, "/cmd_vel", build("geometry_msgs/Twist", types, linear={"x": speed}))
+        )
+    return messages
+
+
+def assert_drive(path):
+    rows = stored(ReplayBuffer.open(path))
+    assert rows["scan"][:, 0] == pytest.approx(100 + np.arange(30) // 2 / 5)
+    assert rows["action"][:, 0].tolist() == [0.2] * 10 + [0.4] * 20
+
+
+def sql(bag, statement):
+    with closing(sqlite3.connect(next(bag.glob("*.db3")))) as database, database:
+        database.execute(statement)
+    return bag
+
+
+def without_definitions(directory):
+    battery = (100, "/battery", build("my_robot/Battery", CUSTOM, level=0.5))
+    return sql(
+        write_bag(directory, [battery, *drive()], types=CUSTOM), "DELETE FROM message_definitions"
+    )
+
+
+def bare(storage):
+    def make(directory):
+        file = next(
+            f for f in write_bag(directory, drive(), storage).iterdir() if f.suffix != ".yaml"
+        )
+        return file.rename(directory.parent / f"run #1 100%{file.suffix}")
+
+    return make
+
+
+def with_missing_split(directory):
+    metadata = write_bag(directory, drive()) / "metadata.yaml"
+    metadata.write_text(
+        metadata.read_text().replace(
+            "relative_file_paths:\n", "relative_file_paths:\n  - gone.db3\n"
+        )
+    )
+    return directory
+
+
+def in_two_splits(directory):
+    messages = sorted(drive(), key=lambda each: each[0])
+    write_bag(directory, messages[:9])
+    shutil.move(next(write_bag(directory.parent / "a", messages[9:]).glob("*.db3")), directory)
+    return directory
+
+
+def ros1(directory):
+    types, file = get_typestore(Stores.ROS1_NOETIC), directory.with_suffix(".bag")
+    with rosbag1.Writer(file) as writer:
+        connections = {}
+        for time, topic, message in sorted(drive(types=types), key=lambda each: each[0]):
+            if topic not in connections:
+                connections[topic] = writer.add_connection(
+                    topic[1:], message.__msgtype__, typestore=types
+                )
+            writer.write(
+                connections[topic], ns(time), types.serialize_ros1(message, message.__msgtype__)
+            )
+    return file
+
+
+LAYOUTS = {
+    "sqlite3": lambda directory: write_bag(directory, drive()),
+    "mcap": lambda directory: write_bag(directory, drive(), "MCAP"),
+    "no definitions and an unknown type": without_definitions,
+    "bare mcap": bare("MCAP"),
+    "bare db3": bare("SQLITE3"),
+    "missing split": with_missing_split,
+    "two splits": in_two_splits,
+    "zstd by message": lambda directory: write_bag(directory, drive(), compression="MESSAGE"),
+    "zstd by file": lambda directory: write_bag(directory, drive(), compression="FILE"),
+    "type without /msg/": lambda d: sql(
+        without_definitions(d), "UPDATE topics SET type = replace(type, '/msg/', '/')"
+    ),
+    "ROS 1": ros1,
+}
+
+
+@pytest.fixture
+def load(cli, tmp_path, path):
+    def load(*bags, config=CONFIG, options=(), fails=False):
+        (tmp_path / "config.yaml").write_text(config)
+        return cli(
+            "import",
+            *bags,
+            "--config",
+            tmp_path / "config.yaml",
+            "--path",
+            path,
+            *options,
+            fails=fails,
+        )
+
+    return load
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_imports_from_its_drafted_config(cli, load, tmp_path, path, layout):
+    bag = LAYOUTS[layout](tmp_path / "bag")
+    draft = cli("inspect", bag).out
+    assert "when_silent: hold" in draft
+    result = load(bag, config=draft)
+    assert "30 steps" in result.out
+    assert ("lacks gone.db3" in result.err) == (layout == "missing split")
+    assert_drive(path)
+
+
+@pytest.mark.parametrize(
+    ("commands", "action"),
+    [
+        ({"/joint_command": build("sensor_msgs/JointState", name="ab", position=[1, 2])}, [1, 2]),
+        ({"/servo_pwm": build("std_msgs/UInt16MultiArray", data=[1363, 1318])}, [1363, 1318]),
+        ({"/hip/command": number(1), "/knee/command": number(2)}, [1, 2]),
+    ],
+)
+def test_the_draft_finds_other_actions_and_a_bumper(cli, load, tmp_path, path, commands, action):
+    red = compressed_image(np.tile(np.uint8([255, 0, 0]), (90, 90, 1)), "JPEG", "jpg")
+    messages = [(100 + n / 10 + 0.01, topic, m) for n in range(20) for topic, m in commands.items()]
+    messages += [(100 + n / 10, "/cam/image/compressed", red) for n in range(21)]
+    messages.append((100.55, "/bumper", build("std_msgs/Int8MultiArray", data=[0, 1])))
+    bag = write_bag(tmp_path / "bag", messages)
+    load(bag, config=cli("inspect", bag).out)
+    rows = stored(ReplayBuffer.open(path))
+    assert rows["action"].tolist() == [action] * 20
+    assert np.flatnonzero(rows["bumper"]).tolist() == [5]
+    assert np.abs(rows["image_compressed"] - np.array([255, 0, 0])).max() <= 2
+
+
+def test_the_users_own_types_come_from_msg_paths(load, tmp_path, path):
+    bag = without_definitions(tmp_path / "bag")
+    config = CONFIG.replace(
+        "{scan: /scan}", "{scan: /scan, battery: {topic: /battery, max_age: 9}}"
+    )
+    assert (
+        "my_robot/msg/Battery, which the bag does not define"
+        in load(bag, config=config, fails=True).err
+    )
+    (tmp_path / "my_robot/msg").mkdir(parents=True)
+    (tmp_path / "my_robot/msg/Battery.msg").write_text("float64 level  # 0 to 1\n")
+    load(bag, config=config + "msg_paths: [my_robot]")
+    assert stored(ReplayBuffer.open(path))["battery"].tolist() == [[0.5]] * 30
+
+
+def test_importing_again_adds_nothing_even_under_another_name(load, tmp_path, path):
+    load(bag := write_bag(tmp_path / "bag", drive()), bag)
+    before = fingerprint(path)
+    assert "already stored  30 steps" in load(shutil.copytree(bag, tmp_path / "copy")).out
+    assert fingerprint(path) == before
+    assert_drive(path)
+    load(write_bag(tmp_path / "later", drive(200)))
+    sources = [
+        (values["source_bag"], n)
+        for values, n in ReplayBuffer.open(path).view().provenance_counts()
+    ]
+    assert sources == [("bag", 30), ("later", 30)]
+
+
+def test_an_interrupted_import_goes_on_where_it_stopped(load, tmp_path, path, monkeypatch):
+    bag, step = write_bag(tmp_path / "bag", drive()), Recorder.step
+
+    def interrupt(recorder, each):
+        if recorder.tally.steps == 13:
+            raise KeyboardInterrupt
+        return step(recorder, each)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Recorder, "step", interrupt)
+        assert "interrupted" in load(bag, fails=True).err
+    assert len(ReplayBuffer.open(path)) == 13
+    assert "17 steps" in load(bag).out
+    assert_drive(path)
+
+
+def test_a_dry_run_writes_nothing(load, tmp_path, path):
+    assert "30 steps" in load(write_bag(tmp_path / "bag", drive()), options=["--dry-run"]).out
+    assert not path.exists()
+
+
+def test_an_overflow_is_announced_before_anything_is_evicted(load, tmp_path, path):
+    config = CONFIG + "buffer: {capacity: 40}"
+    load(write_bag(tmp_path / "first", drive()), config=config)
+    second, before = write_bag(tmp_path / "second", drive(200)), fingerprint(path)
+    assert (
+        "30 new steps and 30 stored ones do not fit in a ring of 40"
+        in load(second, config=config, fails=True).err
+    )
+    assert fingerprint(path) == before
+    load(second, config=config, options=["--allow-eviction"])
+    assert len(ReplayBuffer.open(path)) == 40
+
+
+def test_an_odd_first_scan_does_not_decide_the_shape(load, tmp_path, path):
+    odd = (99.8, "/scan", build("sensor_msgs/LaserScan", range_max=9.0, ranges=[1]))
+    load(write_bag(tmp_path / "bag", [odd, *drive()]))
+    assert_drive(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("/cmd_vel", "/cmdvel", "no messages on /cmdvel for the action; did you mean '/cmd_vel'"),
+        ("linear.x", "linaer.x", "gives no steps: action: /cmd_vel: Twist has no field 'linaer'"),
+    ],
+)
+def test_an_import_that_yields_nothing_says_why(load, tmp_path, path, old, new, cause):
+    bag = write_bag(tmp_path / "bag", drive())
+    assert cause in load(bag, config=CONFIG.replace(old, new), fails=True).err
+    assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.db3", b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
+        ("a.db3", b"junk" * 999, "cannot read"),
+        ("a.mcap", b"", "cannot read"),
+        ("a.txt", b"", "is not a bag"),
+    ],
+)
+def test_what_is_no_bag_is_named(load, tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    assert cause in load(tmp_path / name, fails=True).err
