@@ -1,4 +1,5 @@
 import random
+import subprocess
 
 import pytest
 
@@ -36,8 +37,8 @@ def test_the_shipped_configs_load(file):
 
 def test_record_yaml_spells_out_the_defaults():
     written, default = load_config(PROJECT_ROOT / "config/record.yaml"), load_config(None)
-    assert written.model_dump(exclude={"buffer", "rare"}) == default.model_dump(
-        exclude={"buffer", "rare"}
+    assert written.model_dump(exclude={"buffer", "rare", "provenance"}) == default.model_dump(
+        exclude={"buffer", "rare", "provenance"}
     )
 
 
@@ -67,6 +68,26 @@ def test_paths_start_from_home_or_the_file(load, tmp_path, monkeypatch):
         "/home/robot/données",
         [tmp_path / "types"],
     )
+
+
+def test_the_revision_of_the_configs_repository_is_provenance(load, tmp_path):
+    assert "code_revision" not in load(CLEAN).provenance
+    git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for arguments in (
+        ["init"],
+        ["commit", "--allow-empty", "-m", "a"],
+        ["tag", "-a", "v7", "-m", "a"],
+    ):
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    assert load(CLEAN).provenance["code_revision"] == "v7"
+
+
+def test_a_reward_changes_its_definition_with_the_event_that_it_reads(load):
+    def definition(text):
+        return load(text).run_provenance()["reward_definition"]
+
+    assert definition(CLEAN) == "-near; near = min(next.scan) < 0.15"
+    assert definition(CLEAN.replace("events:", "events:\n  other: /bump")) == definition(CLEAN)
 
 
 def test_labels_stay_as_they_were_typed(load):

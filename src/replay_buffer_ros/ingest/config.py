@@ -62,6 +62,11 @@ def _file_path(path: Path, context: ValidationInfo) -> Path:
     return Path((context.context or {}).get("directory", ""), path.expanduser())
 
 
+def _source_text(source: "Event | Reward", computation: str | None) -> str:
+    parts = (source.topic and absolute(source.topic), *source.fields, computation, source.function)
+    return " ".join(" ".join(part for part in parts if part).split())
+
+
 def _definition(section: BaseModel, *keys: str) -> dict[str, Any]:
     values = section.model_dump(mode="json", include=set(keys), exclude_defaults=True)
     return values | ({"topic": absolute(values["topic"])} if values.get("topic") else {})
@@ -173,11 +178,6 @@ class Reward(Section):
     def _one_source(self) -> Self:
         self._one_of("topic", "expression", "function")
         return self
-
-    def provenance(self) -> dict[str, str]:
-        parts = (self.topic and absolute(self.topic), *self.fields, self.expression, self.function)
-        definition = " ".join(" ".join(part for part in parts if part).split())
-        return {"reward_definition": definition, "reward_version": self.version or definition}
 
 
 class Step(Section):
@@ -316,6 +316,22 @@ class Config(Section):
         yield from (("action", part.topic) for part in self.action)
         if self.reward and self.reward.topic:
             yield "reward", self.reward.topic
+
+    def run_provenance(self) -> dict[str, Any]:
+        """The user's provenance, and the definitions that may change between runs."""
+        events = {name: _source_text(event, event.when) for name, event in self.events.items()}
+        described = {"event_definitions": "; ".join(f"{n} = {text}" for n, text in events.items())}
+        if reward := self.reward:
+            # A reward changes with the events that it reads, and with those that they read.
+            definition = _source_text(reward, reward.expression)
+            for name in [
+                *reversed(self.computed_events),
+                *sorted(events.keys() - self.computed_events),
+            ]:
+                if reward.function or name in re.findall(r"\w+", definition):
+                    definition += f"; {name} = {events[name]}"
+            described |= {"reward_definition": definition, "reward_version": reward.version or ""}
+        return {key: value for key, value in described.items() if value} | self.provenance
 
     def definitions(self) -> dict[str, Any]:
         """What stored values mean. A buffer takes new steps only with the same definitions."""

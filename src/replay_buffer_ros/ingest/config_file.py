@@ -1,11 +1,12 @@
-"""Read a YAML file into a model, with errors that name the line."""
+"""Read a config from YAML, with errors that name the line."""
 
 import datetime
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -17,23 +18,36 @@ from replay_buffer_ros.store.buffer import PathLike, full_path
 
 MAX_CONFIG_BYTES = 256 << 10
 _MAX_NODES = 100_000
-_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def load_config(path: PathLike | None) -> Config:
     """Read a config; with no path, return the one for `state`, `action`, `reward`, `collision`."""
-    return Config.model_validate({}) if path is None else load_model(Config, path)
+    if path is None:
+        return Config.model_validate({})
+    config = _load(file := full_path(path))
+    if revision := _code_revision(file.parent):
+        config.provenance.setdefault("code_revision", revision)
+    return config
 
 
-def load_model(model: type[_Model], path: PathLike) -> _Model:
-    file = full_path(path)
+def _code_revision(directory: Path) -> str | None:
+    """The Git revision of the project that holds the config, if there is one."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=12"]
+    try:
+        result = subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return result.stdout.strip()
+
+
+def _load(file: Path) -> Config:
     if not file.is_file():
         raise NotFoundError(f"there is no config file at {file}")
     if file.stat().st_size > MAX_CONFIG_BYTES:
         raise InvalidInputError(f"{file} is over the {MAX_CONFIG_BYTES:,} bytes allowed a config")
     root, data = _parse(file)
     try:
-        return model.model_validate(data or {}, context={"directory": file.parent})
+        return Config.model_validate(data or {}, context={"directory": file.parent})
     except ValidationError as errors:
         error = errors.errors()[0]
         cause = error.get("ctx", {}).get("error")

@@ -37,10 +37,8 @@ class Destination:
         self._has_proposal = bool(config.intervention and config.intervention.proposal)
         self.extractors: Mapping[str, Sequence[Extractor]] = {}
         self.provenance: dict[str, Any] = {
-            "recorder_version": __version__,
-            **(config.reward.provenance() if config.reward else {}),
-            **config.provenance,
-        }
+            "recorder_version": __version__
+        } | config.run_provenance()
         if (path / metadata.NAME).exists():
             self._check_meaning()
             self.settings = changed_settings(read_manifest(path), config.settings)

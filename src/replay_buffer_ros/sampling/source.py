@@ -58,9 +58,7 @@ class Source:
         if self._population is None:
             steps = self.transitions
             if not self._options.relabel:
-                steps.check_one_reward(
-                    "keep one with where={'reward_version': ...}, or recompute all with reward_fn"
-                )
+                steps.check_one_reward("keep one with where={...}, or recompute all with reward_fn")
             self._population = WholeEpisodes(steps) if self._options.episodes else steps
         return self._population
 

@@ -57,6 +57,7 @@ class Facts:
     marks: tuple[tuple[int, int], ...] = ()  # row and bit
     discarded: tuple[Record, ...] = ()
     notes: tuple[Record, ...] = ()
+    rewards: tuple[tuple[int, str], ...] = ()  # the row from which each definition holds
     # Provenance may change at every step, so versions share one growing list.
     provenance_count: int = 0
     _provenance: list[Provenance] = field(default_factory=list)
@@ -89,9 +90,17 @@ class Facts:
                 merged = {**self.latest_provenance, **record["changes"]}
                 values = {key: value for key, value in merged.items() if value is not None}
                 self._provenance.append(Provenance(record["at"], record["transitions"], values))
-                return replace(self, provenance_count=self.provenance_count + 1)
+                rewards, reward = self.rewards, _reward_name(values)
+                if not rewards or rewards[-1][1] != reward:
+                    rewards = (*rewards, (record["at"], reward))
+                return replace(self, provenance_count=self.provenance_count + 1, rewards=rewards)
             case _:
                 return replace(self, notes=(*self.notes, record))
+
+
+def _reward_name(values: Mapping[str, Any]) -> str:
+    keys = [key for key in ("reward_version", "reward_definition") if key in values]
+    return ", ".join(f"{key} {values[key]!r}" for key in keys) or "no reward_version"
 
 
 def session_bits(session: Any) -> Any:
@@ -103,6 +112,7 @@ class Journal:
         self.table = table
         self.end = 0
         self.facts = Facts()
+        self._committed = (self.end, self.facts)
         self._column = table.columns[BYTES]
 
     def unread(self) -> Iterator[tuple[Record, int]]:
@@ -137,7 +147,8 @@ class Journal:
 
     def read_committed(self, end: int) -> None:
         if self.end > end:  # a reader had run ahead of the commit
-            self.end, self.facts = 0, Facts()
+            self.end, facts = self._committed
+            self.facts = replace(facts, _provenance=facts.provenance)
         self.table.map_only(0, end)
         for record, position in self.unread():
             if position > end:
@@ -145,6 +156,7 @@ class Journal:
             self.accept(record, position)
         if self.end != end:
             raise DamagedBufferError(f"{self.table.root} is damaged at byte {self.end}")
+        self._committed = (end, self.facts)
 
     def append(self, record: Record) -> int:
         """Write a record and return the position after it, for `accept`."""

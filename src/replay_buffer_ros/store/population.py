@@ -6,6 +6,7 @@ itself alone, and the ordinary ones that remain stand for all that were ever rec
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from replay_buffer_ros.store.view import View
 
 # Strata. CHOSEN holds the incidents of the classes that a sampler asked to see more often.
 ORDINARY, PROTECTED, CHOSEN = STRATA = range(3)
-REWARD_KEYS = ("reward_version", "reward_definition")
 
 
 def matches(values: Mapping[str, Any], where: Mapping[str, Any]) -> bool:
@@ -32,7 +32,7 @@ def matches(values: Mapping[str, Any], where: Mapping[str, Any]) -> bool:
 
 
 class Strata:
-    """Disjoint runs of rows, valid until an incident, the journal or the reservoir changes.
+    """Disjoint runs of rows, valid until an incident, a filter or the reservoir changes.
 
     They ignore the ends of the ring, so that a new step does not invalidate them.
     """
@@ -40,10 +40,10 @@ class Strata:
     def __init__(
         self, view: View, where: Mapping[str, Any], chosen_events: Sequence[str] | None
     ) -> None:
-        self._basis = (view.facts, view.incidents, view.reservoir)
-        spans = _provenance_spans(view)
+        self._filtered = bool(where)
+        self._basis = self._basis_of(view)
         # Each range is known in rows, and in ordinals: rows without the episodes' first ones.
-        gaps = [span for record, span in spans if not matches(record.values, where)]
+        gaps = _rejected_ranges(view, where) if where else []
         gaps += [
             (each["first"], each["at"], each["transitions"] - each["steps"], each["transitions"])
             for each in view.facts.discarded
@@ -68,11 +68,17 @@ class Strata:
             view.incidents.runs - chosen - self.excluded,
             chosen - self.excluded,
         )
-        self.by_reward = _rows_by_reward(spans)
+        self.by_reward = _rows_by_reward(view)
+
+    def _basis_of(self, view: View) -> tuple[object, ...]:
+        facts = view.facts
+        return (
+            view.incidents, view.reservoir, facts.sessions, facts.events, facts.discarded,
+            facts.rewards, self._filtered and facts.provenance_count,
+        )  # fmt: skip
 
     def fits(self, view: View) -> bool:
-        facts, incidents, reservoir = self._basis
-        return view.facts is facts and view.incidents is incidents and view.reservoir is reservoir
+        return self._basis == self._basis_of(view)
 
 
 class Population:
@@ -131,21 +137,17 @@ class Population:
         return next(self.view.transitions(rows & self.runs, 2), None) is not None
 
 
-_Spans = list[tuple[Provenance, tuple[int, int, int, int]]]
-
-
-def _provenance_spans(view: View) -> _Spans:
-    records = view.facts.provenance
-    following = [*records[1:], Provenance(FOREVER, FOREVER, {})]
+def _rejected_ranges(view: View, where: Mapping[str, Any]) -> list[tuple[int, int, int, int]]:
+    records = [*view.facts.provenance, Provenance(FOREVER, FOREVER, {})]
     return [
-        (record, (record.row, after.row, record.transitions, after.transitions))
-        for record, after in zip(records, following, strict=False)
+        (record.row, after.row, record.transitions, after.transitions)
+        for record, after in pairwise(records)
+        if not matches(record.values, where)
     ]
 
 
-def _rows_by_reward(spans: _Spans) -> dict[str, Runs]:
-    found: dict[str, list[tuple[int, ...]]] = {}
-    for record, span in spans:
-        parts = [f"{key} {record.values[key]!r}" for key in REWARD_KEYS if key in record.values]
-        found.setdefault(", ".join(parts) or "no reward_version", []).append(span[:2])
+def _rows_by_reward(view: View) -> dict[str, Runs]:
+    found: dict[str, list[tuple[int, int]]] = {}
+    for (start, name), (end, _) in pairwise([*view.facts.rewards, (FOREVER, "")]):
+        found.setdefault(name, []).append((start, end))
     return {name: Runs.of(*np.array(ranges).T) for name, ranges in found.items()}
