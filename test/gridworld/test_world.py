@@ -17,6 +17,7 @@ def test_the_optimum(name, optimum):
     for _ in range(2000):
         q = rewards + world.gamma * onward @ q.max(1)
     assert world.value(q.argmax(1)) == pytest.approx(optimum, abs=5e-4)
+    assert world.optimal_q.reshape(q.shape) == pytest.approx(q)
 
 
 def test_the_top_row_of_the_cliff():

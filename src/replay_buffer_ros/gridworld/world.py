@@ -101,12 +101,28 @@ class World:
 
     def value(self, policy: Array) -> float:
         """The exact value from the start of a policy: an action for each [row, column]."""
+        return float(self._values(policy).reshape(self.shape)[self.start])
+
+    def _values(self, policy: Array) -> Array:
         rewards, onward = self.model
         chosen = np.arange(len(rewards)), policy.ravel()
-        values = np.linalg.solve(
-            np.eye(len(rewards)) - self.gamma * onward[chosen], rewards[chosen]
-        )
-        return float(values.reshape(self.shape)[self.start])
+        return np.linalg.solve(np.eye(len(rewards)) - self.gamma * onward[chosen], rewards[chosen])
+
+    @cached_property
+    def optimal_q(self) -> Array:
+        """The true action values by [row, column, action], from policy iteration."""
+        rewards, onward = self.model
+        q = rewards
+        while True:
+            values = self._values(q.argmax(1))
+            q = rewards + self.gamma * onward @ values
+            if np.allclose(q.max(1), values, rtol=1e-9):
+                return q.reshape(*self.shape, 4)
+
+    def good_value(self) -> float:
+        if self.good is None:
+            raise InvalidInputError("this world sets no `good`, the value that a policy must reach")
+        return self.good
 
     def draw(self, policy: Array) -> str:
         return "\n".join(

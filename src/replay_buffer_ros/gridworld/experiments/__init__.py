@@ -1,0 +1,1 @@
+"""Seeded experiments that run through the real store and sampler."""
