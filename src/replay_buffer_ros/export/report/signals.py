@@ -1,0 +1,112 @@
+"""Which columns are pictures and which are numbers, and what their components are called."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from replay_buffer_ros.store.schema import Array, Field, Rows, Schema
+from replay_buffer_ros.store.table import block_rows
+from replay_buffer_ros.store.view import View
+
+MAX_OBSERVATIONS = 6
+MAX_CAMERAS = 3
+MAX_COMPONENTS = 8
+_CHANNELS = (1, 3, 4)
+_SMALLEST_IMAGE = 8
+_LARGEST = 1e300  # beyond it, the width of an axis would overflow
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The components of one numeric column that are shown."""
+
+    name: str
+    column: str
+    size: int
+    components: Rows
+    labels: list[str]
+
+    def read(self, view: View, rows: Rows) -> Array:
+        """Values by [row, component], with NaN for each that cannot be drawn."""
+        return np.concatenate(
+            [_drawable(block[:, self.components]) for block in self._blocks(view, rows)]
+        )
+
+    def curves(self, view: View, rows: Rows) -> dict[str, Array]:
+        """Each component; or the extremes of a wide signal, such as a scan's nearest obstacle."""
+        if self.size <= MAX_COMPONENTS:
+            return dict(zip(self.labels, self.read(view, rows).T, strict=True))
+        extremes = [
+            (np.fmax.reduce(values, axis=1), np.fmin.reduce(values, axis=1))
+            for values in map(_drawable, self._blocks(view, rows))
+        ]
+        return dict(zip(("highest", "lowest"), np.hstack(extremes), strict=True))
+
+    def _blocks(self, view: View, rows: Rows) -> Iterator[Array]:
+        size = block_rows(view.schema.columns[self.column].nbytes)
+        for start in range(0, len(rows), size):
+            yield view.read(self.column, rows[start : start + size]).reshape(-1, self.size)
+
+
+def _drawable(stored: Array) -> Array:
+    values = stored.astype(float)
+    return np.where(np.abs(values) < _LARGEST, values, np.nan)
+
+
+class Signals:
+    def __init__(self, schema: Schema) -> None:
+        cameras = [n for n, field in schema.observation.items() if channel_axis(field) is not None]
+        numeric = [name for name in schema.observation if name not in cameras]
+        self.cameras = cameras[:MAX_CAMERAS]
+        self.observations = [
+            _signal(schema, name, f"observation/{name}") for name in numeric[:MAX_OBSERVATIONS]
+        ]
+        self.action = _signal(schema, "action", "action")
+        self.reward = _signal(schema, "reward", "reward") if schema.has_reward else None
+        self.left_out = [
+            f"Of the {each.size:,} components of {each.name}, {MAX_COMPONENTS} evenly spaced ones "
+            "are drawn."
+            for each in (*self.observations, self.action)
+            if each.size > MAX_COMPONENTS
+        ]
+        if hidden := numeric[MAX_OBSERVATIONS:] + cameras[MAX_CAMERAS:] + list(schema.extras):
+            self.left_out.append(f"These columns are not drawn: {', '.join(hidden)}.")
+
+
+def channel_axis(field: Field) -> int | None:
+    """Where an image has its channels (2 if it has none), or None for anything else."""
+    shape = (*field.shape, 1) if len(field.shape) == 2 else field.shape
+    for axis in (2, 0) if len(shape) == 3 else ():
+        if shape[axis] in _CHANNELS and min(shape[:axis] + shape[axis + 1 :]) >= _SMALLEST_IMAGE:
+            return axis
+    return None
+
+
+def _signal(schema: Schema, name: str, column: str) -> Signal:
+    size = math.prod(schema.columns[column].shape)
+    components = np.linspace(0, size - 1, min(size, MAX_COMPONENTS)).round().astype(np.int64)
+    names = _recorded_names(schema, column)
+    if size == 1:
+        labels = [name]
+    elif len(names) == len(set(names)) == size:
+        labels = [f"{name} {names[index]}" for index in components]
+    else:
+        labels = [f"{name}[{index}]" for index in components]
+    return Signal(name, column, size, components, labels)
+
+
+def _recorded_names(schema: Schema, column: str) -> list[str]:
+    """The joints or message fields that the recorder put in a column."""
+    definitions = schema.definitions
+    try:
+        group, _, name = column.partition("/")
+        parts = definitions[group][name] if name else definitions[group]
+        return [
+            str(each)
+            for part, found in zip(parts, definitions["found"][column], strict=True)
+            for each in found["joints"] or part["fields"]
+        ]
+    except (LookupError, TypeError, ValueError):  # other writers define what they like
+        return []
