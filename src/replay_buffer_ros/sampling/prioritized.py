@@ -15,7 +15,7 @@ from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source
 from replay_buffer_ros.store import files, metadata
 from replay_buffer_ros.store.population import ORDINARY, STRATA, Population
 from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import Array, Rows
+from replay_buffer_ros.store.schema import ROW_MASK, Array, Rows
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +47,15 @@ class PrioritizedSelector:
 
     def update(self, ids: Rows, masses: Array) -> int:
         """Return how many of the ids are live."""
-        self._follow()
-        return sum(table.update(ids, masses) for table in self._tables)
+        stratum_rows = self._follow().stratum_rows
+        used = [stratum for stratum, table in enumerate(self._tables) if table.count]
+        live = 0
+        # Each table gets only its own ids, because searching for an absent one is slow.
+        for stratum in used[:0:-1]:
+            own = stratum_rows[stratum].contains(ids & ROW_MASK)
+            live += self._tables[stratum].update(ids[own], masses[own])
+            ids, masses = ids[~own], masses[~own]
+        return live + (self._tables[used[0]].update(ids, masses) if used else 0)
 
     def _follow(self) -> Population | WholeEpisodes:
         """Make the tables hold exactly the population, moving priorities with their rows."""

@@ -72,8 +72,6 @@ class PriorityTable:
 
     def update(self, ids: Rows, masses: Array) -> int:
         """Set positive masses, and return how many of the ids were there."""
-        if not self.count:
-            return 0
         return _exchange(
             self._ids, self._masses, self._probes, self._nodes, self._levels, ids, masses
         )

@@ -46,8 +46,10 @@ class RunningStatistics:
     def _add(self, source: Source, start: int) -> None:
         view, population = source.view, source.transitions
         scale = sum(population.represented) / max(population.size, 1)
+        # Cheaper than the whole population, and enough for the steps since the last batch.
+        new = (view.retained & Runs.span(start)) - population.strata.excluded
         for rows in view.transitions(
-            population.runs & Runs.span(start), block_rows(self._row_bytes)
+            new if start else population.runs, block_rows(self._row_bytes)
         ):
             weights = None if start else scale * population.inclusion_weights(rows)
             for name, moments in self._moments.items():

@@ -50,10 +50,10 @@ class MappedColumn:
         """Copy out the values at `positions`; fastest when those are sorted."""
         values = np.empty((len(positions), *self.field.shape), self.field.dtype)
         numbers, offsets = positions >> self.shift, positions & ((1 << self.shift) - 1)
-        cuts = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()
-        for low, high in pairwise(cuts):
+        changes = (np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()
+        for low, high in pairwise([0, *changes, len(positions)] if len(positions) else ()):
             # The default mode would buffer the output, doubling the copy.
-            self.chunks[numbers[low]].take(offsets[low:high], 0, values[low:high], "clip")
+            self.chunks[numbers.item(low)].take(offsets[low:high], 0, values[low:high], "clip")
         return values
 
 

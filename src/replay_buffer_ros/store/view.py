@@ -25,25 +25,28 @@ class Placement:
     rare_span: Span
 
     def read(self, column: str, rows: Rows) -> Array:
-        """Copy out a column's values at kept rows; fastest when those are sorted."""
-        old = rows < self.stored_from
-        if not old.any():
-            return self.ring[column].take(rows)
-        field = self.ring[column].field
-        values = np.empty((len(rows), *field.shape), field.dtype)
-        values[old] = self.rare[column].take(self._rare_positions(rows[old]))
-        values[~old] = self.ring[column].take(rows[~old])
-        return values
+        """Copy out a column's values at kept rows."""
+        if (rows[1:] < rows[:-1]).any():  # in order, each chunk is visited once
+            order = rows.argsort()
+            values = self.read(column, rows[order])
+            values[order] = values.copy()
+            return values
+        old = int(rows.searchsorted(self.stored_from))
+        values = self.ring[column].take(rows[old:])
+        if not old:
+            return values
+        return np.concatenate((self.rare[column].take(self._rare_positions(rows[:old])), values))
 
     def _rare_positions(self, rows: Rows) -> Rows:
         index = self.rare["row"]
         positions = np.full(len(rows), -1)
         for number, low, high in index.pieces(*self.rare_span):
             stored = index.chunks[number][low:high]
-            if stored[-1] >= rows.min() and stored[0] <= rows.max():
-                at = stored.searchsorted(rows).clip(max=len(stored) - 1)
-                found = stored[at] == rows
-                positions[found] = (number << index.shift) + low + at[found]
+            start, stop = rows.searchsorted((stored.item(0), stored.item(-1) + 1))
+            if start < stop:
+                at = np.minimum(stored.searchsorted(rows[start:stop]), len(stored) - 1)
+                base = (number << index.shift) + low
+                positions[start:stop] = np.where(stored[at] == rows[start:stop], base + at, -1)
         if (positions < 0).any():
             raise DamagedBufferError(f"row {rows[positions < 0][0]} is not in the rare region")
         return positions
