@@ -36,3 +36,16 @@ def python_process(code, *arguments, **options):
         text=True,
         **options,
     )
+
+
+def resources(pid):
+    """A process's private megabytes, descriptors and threads, or None if it has ended."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    status = {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
+    if "RssAnon" not in status:
+        return None
+    return {
+        "MB": int(status["RssAnon"][0]) // 1024,
+        "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+        "threads": int(status["Threads"][0]),
+    }

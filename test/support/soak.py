@@ -1,0 +1,82 @@
+"""Run the three nodes for long, killing the buffer node and the learner at random.
+
+python test/support/soak.py 1000000
+"""
+
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros.nodes.graph import simulation
+from replay_buffer_ros.nodes.supervisor import local_environment
+
+from support.buffers import stored
+from support.processes import COMMAND, resources
+from support.worlds import assert_obeys_the_cliff
+
+MEAN_SECONDS_BETWEEN_KILLS = 30
+COLUMNS = ("state", "action", "reward", "next_state", "terminated", "collision")
+
+
+def soak(steps, directory, chance):
+    path, namespace = directory / "buffer", f"__ns:=/soak_{uuid.uuid4().hex[:8]}"
+    specs = {spec.name: spec for spec in simulation("cliff", steps, 0, "", str(path))}
+    log = (directory / "log").open("w")
+
+    def start(name):
+        command = [*COMMAND, *specs[name].arguments, "--ros-args", "-r", namespace]
+        return subprocess.Popen(command, env=local_environment(), stdout=log, stderr=log)
+
+    nodes = {name: start(name) for name in specs}
+    usage = {name: [] for name in specs}
+    kills, collisions = dict.fromkeys(specs, 0), set()
+    try:
+        while nodes["gridworld"].poll() is None:
+            time.sleep(1)
+            assert nodes["learner"].poll() is nodes["replay_buffer"].poll() is None, "a node died"
+            for name, node in nodes.items():
+                usage[name] += filter(None, [resources(node.pid)])
+            if chance.random() < 1 / MEAN_SECONDS_BETWEEN_KILLS and (path / "zarr.json").exists():
+                rows = stored(ReplayBuffer.open(path))
+                assert_obeys_the_cliff(*(rows[name] for name in COLUMNS))
+                collisions |= set(rows["id"][rows["collision"]].tolist())
+                nodes[name := chance.choice(["learner", "replay_buffer"])].kill()
+                nodes[name].wait()
+                nodes[name] = start(name)
+                kills[name] += 1
+    finally:
+        for node in nodes.values():
+            node.terminate()
+            node.wait()
+    assert nodes["gridworld"].returncode == 0
+    rows = stored(buffer := ReplayBuffer.open(path))
+    assert_obeys_the_cliff(*(rows[name] for name in COLUMNS))
+    assert collisions <= set(rows["id"].tolist())
+    assert buffer.verify() == []
+    info = buffer.info()
+    print(
+        f"{info['recorded_transitions']} of {steps} steps recorded, {info['incidents']} incidents"
+    )
+    print(f"kills: {kills}; dropped: {info['dropped_steps']}")
+    for name, samples in usage.items():
+        fifth = len(samples) // 5
+        for label, part in (("first", samples[:fifth]), ("last", samples[-fifth:])):
+            print(
+                name,
+                label,
+                "fifth:",
+                {key: statistics.median(s[key] for s in part) for key in part[0]},
+            )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        soak(int(float(sys.argv[1])), Path(scratch), random.Random(0))
