@@ -35,12 +35,14 @@ class Scale:
         pixels: Array = np.round(self.start + share * (self.stop - self.start), 1)
         return pixels
 
-    def ticks(self, pixels_apart: int) -> list[tuple[float, str]]:
+    def ticks(self, pixels_apart: float) -> list[tuple[float, str]]:
         least = (self.high - self.low) * pixels_apart / abs(self.stop - self.start)
         power = 10.0 ** math.floor(math.log10(least))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
         step = max(step, 1) if self.whole else step
         numbers = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+        if len(numbers) < 2 and not (self.whole and step == 1):  # one tick gives no scale
+            return self.ticks(pixels_apart / 2)
         return [(float(self(n * step)), _tick_label(n * step)) for n in numbers]
 
 
