@@ -52,6 +52,19 @@ def test_no_worker_or_pass_repeats_another_and_a_seed_repeats_them_all(buffer):
     assert len(set(two_passes("fork", seed=None))) == 10
 
 
+def test_small_large_and_collated_values_all_arrive(buffer):
+    def collate(batch):
+        batch.update(reward=batch["reward"].bfloat16(), label="text")
+        return batch
+
+    [batch] = loader(ReplayDataset(buffer, 20_000, batches=1), collate_fn=collate)
+    assert type(batch) is dict
+    assert draws([batch])
+    assert batch["action"].is_shared()
+    assert not batch["terminated"].is_shared()
+    assert (batch["reward"].dtype, batch["label"]) == (torch.bfloat16, "text")
+
+
 def test_distributed_ranks_draw_apart(buffer, monkeypatch):
     def first_batch(rank):
         monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)

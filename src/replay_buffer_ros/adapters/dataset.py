@@ -12,6 +12,7 @@ import numpy as np
 from replay_buffer_ros.adapters.extras import needing_extra
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError
 from replay_buffer_ros.sampling.batches import check_request
+from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.sampler import Sampler
 from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer, full_path
 from replay_buffer_ros.store.checks import check_count, check_number
@@ -22,6 +23,7 @@ with needing_extra("torch"):
     from torch.utils.data import IterableDataset, get_worker_info
 
 _MAX_WORKERS = 1024
+_MAX_PIPED_BYTES = 128 << 10
 _NEED_ONE_SAMPLER = ("prioritized", "updates_per_step", "name")
 
 
@@ -89,13 +91,38 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc]
             for _ in itertools.islice(itertools.count(), count):
                 batch = sampler.sample(self._batch_size, timeout=self._timeout)
                 # `augment` may return a flipped view, which a tensor cannot share.
-                yield {key: torch.from_numpy(np.ascontiguousarray(v)) for key, v in batch.items()}
+                tensors = _as_tensors({key: np.ascontiguousarray(v) for key, v in batch.items()})
+                yield tensors if get_worker_info() is None else _WorkerBatch(tensors)
 
     @contextmanager
     def _sampler(self, **changes: Any) -> Iterator[Sampler]:
         with ExitStack() as stack:
             buffers = [stack.enter_context(ReplayBuffer.open(path)) for path in self._paths]
             yield Sampler(buffers, **self._options | changes)
+
+
+class _WorkerBatch(dict[str, Any]):
+    """Arrives as a plain dict. Small tensors go by pipe: shared memory costs a handshake each."""
+
+    def __copy__(self) -> "_WorkerBatch":  # the loader copies it before it is sent
+        return _WorkerBatch(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        small = {}
+        for key, value in self.items():
+            # A `collate_fn` may have put in what NumPy cannot hold.
+            with suppress(AttributeError, TypeError, RuntimeError):
+                if value.nbytes <= _MAX_PIPED_BYTES:
+                    small[key] = value.numpy()
+        return _arrive, (self | small, list(small))
+
+
+def _arrive(batch: dict[str, Any], piped: list[str]) -> dict[str, Any]:
+    return batch | _as_tensors({key: batch[key] for key in piped})
+
+
+def _as_tensors(arrays: Batch) -> dict[str, torch.Tensor]:
+    return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
 
 def _path(buffer: PathLike | ReplayBuffer, snapshot: str | None) -> Path:
