@@ -161,6 +161,7 @@ class Recorder:
         if not self._stored_any:
             buffer.declare_events(self.config.event_names)
         if step.labels is not self._labels:
+            self.note_drops()  # so that they count against the policy that had them
             buffer.set_provenance(**step.labels)
             self._labels = step.labels
         if not continues or self._resumed:

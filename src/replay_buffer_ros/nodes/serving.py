@@ -100,8 +100,12 @@ class SampleServices:
         large = engine.options.episodes or size * count * engine.sample_bytes >= LARGE_BATCH_BYTES
         if not large or request.identity != served.identity:
             return engine.fetch(size, count, MAX_REPLY_BYTES)
-        ids, weights, seed = engine.select(size, count, MAX_REPLY_BYTES)
-        reply = {"id": ids, "weight": weights, "seed": np.array([seed], np.uint64)}
+        drawn = engine.select(size, count, MAX_REPLY_BYTES)
+        reply = {
+            "id": drawn.ids,
+            "weight": drawn.weights,
+            "seed": np.array([drawn.seed], np.uint64),
+        }
         return reply | (engine.statistics() if engine.options.normalize else {})
 
     def _update(self, request: Any, response: Any) -> None:

@@ -41,6 +41,7 @@ class BatchSource(ABC):
         self.options = Options.parse({**options, "relabel": reward_fn is not None})
         self._reward_fn = reward_fn
         self._augment = augment
+        self._unfinished = self.options.relabel or self.options.normalize
         self._random = np.random.default_rng(self.options.seed)
 
     @abstractmethod
@@ -78,7 +79,9 @@ class BatchSource(ABC):
         """
         if type(batch_size) is not int or not 0 < batch_size <= MAX_SAMPLES:
             batch_size, _ = check_request(batch_size, 1)
-        batch = self._finish(self._fetch(batch_size, 1, timeout))
+        batch = self._fetch(batch_size, 1, timeout)
+        if self._unfinished:
+            batch = self._finish(batch)
         return batch if self._augment is None else self._augment(batch, self._random)
 
     def sample_many(

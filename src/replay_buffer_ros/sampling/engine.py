@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.sampling.gatherer import MAX_BATCH_BYTES, Batch, Gatherer, check_batch_bytes
+from replay_buffer_ros.sampling.gatherer import MAX_BATCH_BYTES, Batch, Gatherer, too_large
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.selection import Selection, Selector, checked_priorities
 from replay_buffer_ros.sampling.source import MAX_BUFFERS, Source
@@ -40,7 +40,8 @@ class Engine:
             source.refresh()
 
     def select(self, batch_size: int, count: int, max_bytes: int = MAX_BATCH_BYTES) -> Selection:
-        check_batch_bytes(batch_size * count * self.sample_bytes, max_bytes)
+        if (nbytes := batch_size * count * self.sample_bytes) > max_bytes:
+            raise too_large(nbytes, max_bytes)
         self.refresh()
         return self.selector.select(batch_size, self.selector.allowed(count))
 

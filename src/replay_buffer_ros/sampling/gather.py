@@ -24,7 +24,7 @@ NO_LIMITS: Rows = np.empty((2, 0), np.int64)
 NO_MOVES: Rows = np.empty((0, 2, 2), np.int64)
 
 _LINE = 64
-_LINES_AHEAD = 48
+_LINES_AHEAD = 160
 
 
 class Task(NamedTuple):
@@ -73,8 +73,8 @@ def gather(
     place the observation's and the next observation's images.
     """
     count = len(ids)
-    rows, places = np.empty(count, np.int64), np.zeros(count, np.int64)
-    steps = np.zeros(count, np.int64)
+    scratch = np.zeros((3, count), np.int64)
+    rows, places, steps = scratch[0], scratch[1], scratch[2]
     for i in range(count):
         rows[i] = row = ids[i] & ROW_MASK
         if ids[i] >= 0:

@@ -19,7 +19,7 @@ from replay_buffer_ros.store.schema import ROW_MASK, Array, Rows, Schema, differ
 
 Batch: TypeAlias = dict[str, Array]
 
-MAX_BATCH_BYTES = 4 << 30
+MAX_BATCH_BYTES = 2_000_000_000  # NumPy's records end at 2 GiB
 _NO_HORIZON = 1 << 40
 
 
@@ -65,7 +65,7 @@ class Gatherer:
             moves = moves.repeat(ids[0].size, axis=0)
         leading = ids.shape
         flat = ids.ravel() if self._has_axes else ids
-        nbytes, tasks, outcome_offsets, arrays = self._plan.layout(leading)
+        nbytes, tasks, outcome_offsets, record, names = self._plan.layout(leading)
         out = np.empty(nbytes, np.uint8)
         limits = self._extents(flat, self._horizon) if self._needs_limits else NO_LIMITS
         shares = [(self._sources[0], flat, limits, moves, 0)]
@@ -80,8 +80,9 @@ class Gatherer:
                 self._n_step, options.gamma, self._schema.has_reward, self._repeat_edges,
                 its_ids, its_limits, its_moves, first, out,
             )  # fmt: skip
-        for key, shape, dtype, offset in arrays:
-            batch[key] = np.ndarray(shape, dtype, out, offset)
+        arrays = np.ndarray((), record, out)
+        for name in names:
+            batch[name] = arrays[name]
         if self._annotations:
             lasts = flat & ROW_MASK
             if self._n_step > 1:
@@ -108,8 +109,11 @@ class Gatherer:
         options = self._options
         remaining = high - (ids & ROW_MASK)
         length = int(remaining.max()) + 1 if options.episodes else options.sequence_length
-        if options.episodes:
-            check_batch_bytes(len(ids) * (length or 1) * self.sample_bytes, max_bytes)
+        if (
+            options.episodes
+            and (nbytes := len(ids) * (length or 1) * self.sample_bytes) > max_bytes
+        ):
+            raise too_large(nbytes, max_bytes)
         ahead = np.zeros((), np.int64)
         for size in (length, options.n_step if options.relabel else None):
             if size:
@@ -128,11 +132,8 @@ class Gatherer:
         }
 
 
-def check_batch_bytes(nbytes: int, limit: int) -> None:
-    if nbytes > limit:
-        raise InvalidInputError(
-            f"the request is for {nbytes:,} bytes, over the limit of {limit:,}; ask for less"
-        )
+def too_large(nbytes: int, limit: int) -> InvalidInputError:
+    return InvalidInputError(f"the request is for {nbytes:,} bytes, over the limit of {limit:,}")
 
 
 def _common_schema(sources: Sequence[Source]) -> Schema:

@@ -22,7 +22,7 @@ _SOURCES_HASH = xxh32_hexdigest(
         (Path(__file__).parents[1] / name).read_bytes()
         for name in (
             "sampling/native.py", "sampling/addresses.py", "sampling/windows.py",
-            "store/reservoir.py", "store/schema.py",
+            "sampling/strata.py", "store/population.py", "store/reservoir.py", "store/schema.py",
         )
     )
 )  # fmt: skip

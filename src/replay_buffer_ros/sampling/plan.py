@@ -25,7 +25,8 @@ class Layout(NamedTuple):
     nbytes: int
     tasks: Rows
     outcome_offsets: Rows
-    arrays: list[tuple[str, tuple[int, ...], np.dtype[Any], int]]  # name, shape, dtype, offset
+    record: np.dtype[Any]  # whose fields are the arrays: the quickest way to make their views
+    names: list[str]
 
 
 def image_names(schema: Schema, options: Options) -> Sequence[str]:
@@ -101,13 +102,11 @@ class Plan:
             end += -(-math.prod(leading) * field.nbytes // _ALIGNMENT) * _ALIGNMENT
         tasks = [task._replace(offset=offsets[key]) for key, (task, _) in self._outputs.items()]
         tasks.sort(key=lambda task: task.column)  # the next observation lies beside its own
-        return Layout(
-            end,
-            np.array(tasks, np.int64),
-            np.array([offsets[key] for key in _OUTCOMES]),
-            [
-                (key, leading + field.shape, field.dtype, offsets[key])
-                for key, field in fields.items()
-                if key != "reward" or self._schema.has_reward
-            ],
-        )
+        names = [key for key in fields if key != "reward" or self._schema.has_reward]
+        record = {
+            "names": names,
+            "formats": [(fields[key].dtype, leading + fields[key].shape) for key in names],
+            "offsets": [offsets[key] for key in names],
+        }
+        outcome_offsets = np.array([offsets[key] for key in _OUTCOMES])
+        return Layout(end, np.array(tasks, np.int64), outcome_offsets, np.dtype(record), names)  # type: ignore[call-overload]

@@ -12,6 +12,7 @@ import numpy as np
 from replay_buffer_ros.sampling.episodes import WholeEpisodes
 from replay_buffer_ros.sampling.priority_table import PriorityTable
 from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source
+from replay_buffer_ros.sampling.strata import choose_strata
 from replay_buffer_ros.store import files, metadata
 from replay_buffer_ros.store.population import ORDINARY, STRATA, Population
 from replay_buffer_ros.store.runs import Runs
@@ -28,15 +29,14 @@ class PrioritizedSelector:
         self._population: Population | WholeEpisodes | None = None
         self._path = None if name is None else source.buffer.path / "samplers" / f"{name}.npz"
 
-    def masses(self) -> tuple[float, ...]:
-        """How much of the draw each stratum is due."""
-        population = self._follow()
-        return tuple(
+    def draw(
+        self, state: Array, rare_fraction: float, beta: float, ids: Rows, weights: Array
+    ) -> None:
+        due = [
             table.total * represented / table.count if table.count else 0.0
-            for table, represented in zip(self._tables, population.represented, strict=True)
-        )
-
-    def draw(self, state: Array, strata: Array, ids: Rows, weights: Array, beta: float) -> None:
+            for table, represented in zip(self._tables, self._follow().represented, strict=True)
+        ]
+        strata = choose_strata(np.array(due), rare_fraction, state, weights)
         masses = np.empty(len(ids))
         smallest = np.inf
         for stratum, table in enumerate(self._tables):

@@ -1,7 +1,7 @@
 """Decide which transitions a batch holds, and with what weights. It never reads their values."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,14 +12,15 @@ from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.prioritized import PrioritizedSelector
 from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source, check_provenance_keys
 from replay_buffer_ros.sampling.uniform import UniformSelector
-from replay_buffer_ros.store.population import CHOSEN
 from replay_buffer_ros.store.schema import Array, Rows
 
 MIN_PRIORITY = 1e-6
 MAX_PRIORITY = 1e30
+_ID, _WEIGHT = np.dtype(np.int64), np.dtype(np.float32)
 
 
-class Selection(NamedTuple):
+@dataclass(slots=True)
+class Selection:
     ids: Rows
     weights: Array
     seed: int  # for the transforms, so that any process gathers the same batch
@@ -83,8 +84,8 @@ class Selector:
 
     def select(self, batch_size: int, batches: int) -> Selection:
         """Draw `batches` batches, one after the other, after `allowed` has agreed."""
-        ids = np.empty(batch_size * batches, np.int64)
-        weights = np.empty(len(ids), np.float32)
+        ids = np.empty(batch_size * batches, _ID)
+        weights = np.empty(batch_size * batches, _WEIGHT)
         if batches == 1 and len(self._selectors) == 1:
             self._fill(self._selectors[0], ids, weights)
             self.batches += 1
@@ -108,17 +109,10 @@ class Selector:
     def _fill(
         self, selector: PrioritizedSelector | UniformSelector, ids: Rows, weights: Array
     ) -> None:
-        options = self._options
-        ordinary, protected, chosen = selector.masses()
-        strata = np.empty(len(ids), np.uint8)
-        _choose_strata(
-            float(ordinary), float(protected), float(chosen), self._rare_fraction, self._state,
-            strata, weights,
-        )  # fmt: skip
-        beta = options.beta
-        if options.beta_batches:
-            beta += (1 - beta) * min(1, self.batches / options.beta_batches)
-        selector.draw(self._state, strata, ids, weights, beta)
+        beta = self._options.beta
+        if self._options.beta_batches:
+            beta += (1 - beta) * min(1, self.batches / self._options.beta_batches)
+        selector.draw(self._state, self._rare_fraction, beta, ids, weights)
 
     def update_priorities(self, ids: Rows, priorities: Array) -> int:
         """Take what `checked_priorities` returned, and return how many ids were stale."""
@@ -163,31 +157,3 @@ def checked_priorities(ids: ArrayLike, priorities: ArrayLike) -> tuple[Rows, Arr
 @kernel
 def _fraction(state: Array) -> float:
     return random_fraction(state)
-
-
-@kernel
-def _choose_strata(
-    ordinary: float,
-    protected: float,
-    chosen: float,
-    rare_fraction: float,
-    state: Array,
-    strata: Array,
-    weights: Array,
-) -> None:
-    """Draw each position's stratum by mass, or give CHOSEN `rare_fraction` and correct for it."""
-    others = ordinary + protected
-    weights[:] = 1
-    count, mass = len(strata), others + chosen
-    if rare_fraction >= 0 and chosen > 0 and others > 0:
-        count -= min(count, int(rare_fraction * count + random_fraction(state)))
-        strata[count:] = CHOSEN
-        weights[count:] = chosen / mass / rare_fraction
-        weights[:count] = others / mass / (1 - rare_fraction)
-        chosen, mass = 0.0, others
-    if mass == ordinary:
-        strata[:count] = 0
-        return
-    for i in range(count):
-        point = random_fraction(state) * mass
-        strata[i] = (point >= ordinary and mass > ordinary) + (point >= others and chosen > 0)

@@ -3,8 +3,11 @@
 import numpy as np
 
 from replay_buffer_ros.sampling.addresses import FLAGS, address
+from replay_buffer_ros.sampling.episodes import WholeEpisodes
 from replay_buffer_ros.sampling.native import count_up_to, kernel, load_uint8, random_fraction
 from replay_buffer_ros.sampling.source import Source
+from replay_buffer_ros.sampling.strata import choose_strata
+from replay_buffer_ros.store.population import Population
 from replay_buffer_ros.store.runs import FOREVER
 from replay_buffer_ros.store.schema import FIRST, ROW_BITS, SESSION_BITS, Array, Rows
 
@@ -18,35 +21,37 @@ class UniformSelector:
         self._population: object = None
         self._stratum_rows: object = None
         self._windows = np.zeros((3, 2), np.int64)
+        self._masses = np.zeros(3)
 
-    def masses(self) -> tuple[float, ...]:
-        """How much of the draw each stratum is due."""
-        population = self._source.population
-        if population is not self._population:
-            strata = population.stratum_rows
-            if strata is not self._stratum_rows:
-                # All strata's runs in one list. The ordinary ones go last, being endless.
-                order = [*strata[1:], strata[0]]
-                bases = np.cumsum([0] + [runs.size for runs in order[:-1]]).tolist()
-                self._ranks = np.concatenate(
-                    [base + runs.ranks[:-1] for base, runs in zip(bases, order, strict=True)]
-                )
-                self._offsets = np.concatenate([runs.starts for runs in order]) - self._ranks
-                self._bases, self._stratum_rows = [bases[-1], *bases[:-1]], strata
-            for stratum, count in enumerate(population.counts):
-                if count:
-                    low, high = map(strata[stratum].rank, population.bounds(stratum))
-                    self._windows[stratum] = self._bases[stratum] + low, high - low
-            view = population.view
-            self._ring_first = view.first if view.reservoir is None else FOREVER
-            self._population = population
-        return population.represented
+    def _follow(self, population: Population | WholeEpisodes) -> None:
+        strata = population.stratum_rows
+        if strata is not self._stratum_rows:
+            # All strata's runs in one list. The ordinary ones go last, being endless.
+            order = [*strata[1:], strata[0]]
+            bases = np.cumsum([0] + [runs.size for runs in order[:-1]]).tolist()
+            self._ranks = np.concatenate(
+                [base + runs.ranks[:-1] for base, runs in zip(bases, order, strict=True)]
+            )
+            self._offsets = np.concatenate([runs.starts for runs in order]) - self._ranks
+            self._bases, self._stratum_rows = [bases[-1], *bases[:-1]], strata
+        for stratum, count in enumerate(population.counts):
+            if count:
+                low, high = map(strata[stratum].rank, population.bounds(stratum))
+                self._windows[stratum] = self._bases[stratum] + low, high - low
+        view = population.view
+        self._ring_first = view.first if view.reservoir is None else FOREVER
+        self._population = population
+        self._masses[:] = population.represented
 
-    def draw(self, state: Array, strata: Array, ids: Rows, weights: Array, beta: float) -> None:
+    def draw(
+        self, state: Array, rare_fraction: float, beta: float, ids: Rows, weights: Array
+    ) -> None:
         source = self._source
+        if (population := source.population) is not self._population:
+            self._follow(population)
         _draw(
             source.addresses, self._ring_first, self._ranks, self._offsets, self._windows,
-            source.sessions, source.tag, state, strata, ids,
+            self._masses, rare_fraction, source.sessions, source.tag, state, ids, weights,
         )  # fmt: skip
 
 
@@ -57,13 +62,16 @@ def _draw(
     ranks: Rows,
     offsets: Rows,
     windows: Rows,
+    masses: Array,
+    rare_fraction: float,
     sessions: Rows,
     tag: int,
     state: Array,
-    strata: Array,
     ids: Rows,
+    weights: Array,
 ) -> None:
     """Fill `ids`. `windows` gives each stratum's first rank and its number of rows."""
+    strata = choose_strata(masses, rare_fraction, state, weights)
     pending = np.arange(len(ids))
     count = len(ids)
     for _ in range(_MAX_ROUNDS):

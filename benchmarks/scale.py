@@ -1,0 +1,87 @@
+"""Large buffers: many incidents, ten times the usual capacity, snapshots and a cold cache."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.timing import duration, heading, medians, row, seconds
+from benchmarks.wide import drawing
+from benchmarks.workloads import PIXELS, VECTOR, Workload
+from replay_buffer_ros import ReplayBuffer, Sampler
+
+
+def private_bytes():
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) * 1024
+
+
+def drop_from_cache(path):
+    for file in (each for each in path.rglob("*") if each.is_file()):
+        with file.open("rb") as content:
+            os.posix_fadvise(content.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def command(*arguments):
+    return lambda: subprocess.run(
+        [sys.executable, "-m", "replay_buffer_ros", *arguments],
+        stdout=subprocess.DEVNULL,
+        check=True,
+    )
+
+
+def measure(path):
+    buffer = ReplayBuffer.open(path)
+    info = buffer.info()
+    figures = {"Size": f"{info['bytes'] / 1e9:.2f} GB"}
+    figures["Open"] = duration(seconds(lambda: len(ReplayBuffer.open(path))))
+    figures["Snapshot"] = duration(seconds(lambda: buffer.snapshot("v1")))
+    figures["Bytes it adds"] = f"{(buffer.info()['bytes'] - info['bytes']) / 1e6:.0f} MB"
+    figures["Open it"] = duration(seconds(lambda: len(ReplayBuffer.open(path, snapshot="v1"))))
+    buffer.delete_snapshot("v1")
+    figures["`verify`"] = duration(seconds(buffer.verify))
+    before = private_bytes()
+    prioritised = drawing(buffer, 256, prioritized=True)
+    figures["First prioritised batch"] = duration(seconds(prioritised))
+    figures["Its private memory"] = f"{(private_bytes() - before) / 1e6:.0f} MB"
+    calls = {
+        "Batch 256": drawing(buffer, 256),
+        "Batch 256, half rare": drawing(buffer, 256, rare_fraction=0.5),
+        "Prioritised round": prioritised,
+        "`info`": command("info", path),
+        "`--help`": command("--help"),
+    }
+    return figures | {name: duration(time) for name, time in medians(calls, 5).items()}
+
+
+def measure_cold(path):
+    drop_from_cache(path)
+    sampler = Sampler(ReplayBuffer.open(path))
+    first = seconds(lambda: sampler.sample(256))
+    return {
+        "Cold cache: first batch": duration(first),
+        "Cold cache: the next 100": duration(
+            seconds(lambda: [sampler.sample(256)["id"] for _ in range(100)])
+        ),
+    }
+
+
+def run(directory):
+    often = {"collision": np.arange(1000) % 40 == 25}
+    cases = {
+        "100,000 incidents": lambda path: Workload({"state": ("float32", (16,))}, 4_000_000).fill(
+            path, often, capacity=1_000_000
+        ),
+        "15 million vectors": Workload(VECTOR.observation, 15_000_000).fill,
+        "100,000 images": PIXELS.fill,
+    }
+    results = []
+    for number, fill in enumerate(cases.values()):
+        fill(path := directory / str(number)).close()
+        drawing(ReplayBuffer.open(path), 1, prioritized=True)()  # loads the kernels
+        results.append(measure(path) | measure_cold(path))
+    heading("", *cases)
+    for name in results[0]:
+        row(name, *(result[name] for result in results))
