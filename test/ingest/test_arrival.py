@@ -1,6 +1,6 @@
 import pytest
 
-from replay_buffer_ros.ingest.arrival import Arrivals
+from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.ingest.messages import Message
 
 from support.messages import ns, number, vector
@@ -9,7 +9,12 @@ STEPS = 100
 
 
 def deliver(
-    recording, arrival=lambda topic, time: time + 0.001, offsets=None, frozen=(0, 0), lost=()
+    recording,
+    arrival=lambda topic, time: time + 0.001,
+    offsets=None,
+    frozen=(0, 0),
+    lost=(),
+    hosts=None,
 ):
     """Publish ten seconds of steps, and poll every 10 ms as the node does."""
     arrivals = Arrivals(recording.recorder.input, recording.recorder, ns(0.25))
@@ -21,7 +26,7 @@ def deliver(
             ("state", 0, vector(state)),
             ("action", 2e-3, vector(state)),
         ):
-            arrivals.watch(topic)
+            arrivals.watch(topic, (hosts or {}).get(topic))
             if (topic, state) not in lost:
                 stamp = ns(time + delay + (offsets or {}).get(topic, 0))
                 queue.append(
@@ -58,6 +63,25 @@ def test_a_host_whose_clock_is_off_is_corrected(bench, offset):
     recording = bench()
     assert deliver(recording, offsets={"action": offset})[0] == STEPS
     assert f"action's host is {offset:+.2f} s off" in recording.warnings[0]
+
+
+@pytest.mark.parametrize("offset", [-0.02, -0.004, 0.004, 1])
+@pytest.mark.parametrize("remote", [["action"], ["state", "reward"], ["state", "reward", "action"]])
+def test_a_known_host_is_corrected_even_by_milliseconds(bench, offset, remote):
+    def arrival(topic, time):
+        return time + (0.005 if time <= 100 and topic == "state" else 0.0005)
+
+    hosts = dict.fromkeys(["state", "reward", "action"], THIS_HOST) | dict.fromkeys(remote, "robot")
+    assert deliver(bench(), arrival, dict.fromkeys(remote, offset), hosts=hosts)[0] == STEPS
+
+
+def test_a_slow_topic_on_this_host_is_not_taken_for_another_clock(bench):
+    def arrival(topic, time):
+        return time + (0.09 if topic == "state" else 0.001)
+
+    recording, hosts = bench(), dict.fromkeys(["state", "reward", "action"], THIS_HOST)
+    assert deliver(recording, arrival, hosts=hosts)[0] == STEPS
+    assert "clock offset" not in recording.recorder.tally.problems
 
 
 def test_a_gap_in_the_sequence_is_counted_and_not_paired_across(bench):

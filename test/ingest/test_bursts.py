@@ -150,3 +150,68 @@ def test_a_slow_reward_node_is_paired_by_the_stated_order(bench):
 def test_a_latched_terminated_ends_nothing(bench):
     messages = [(99.5, "terminated", flag(True), True), *episodes(ORDERS[:1], 0.1, 0)]
     assert_right(bench().play(messages).rows(), 1)
+
+
+def ticking(lags, pause=0.1, rate=10):
+    """Three episodes of seven steps. Every state, the reset one too, has each topic at its lag."""
+    time = 100.0
+    for state in (100 * episode + step for episode in range(3) for step in range(8)):
+        final = state % 100 == 7
+        values = {"state": vector(state), "action": vector(state), "reward": number(state)}
+        values |= dict.fromkeys(("collision", "terminated"), flag(final))
+        yield from ((time + lags.get(topic, 0), topic, each) for topic, each in values.items())
+        time += pause if final else 1 / rate
+
+
+@pytest.mark.parametrize(
+    ("lags", "pause", "rate"),
+    [
+        ({"action": 1e-4, "reward": 2e-4, "collision": 3e-4, "terminated": 4e-4}, 0.1, 10),
+        ({"action": 1e-4, "reward": 2e-4, "collision": 3e-4, "terminated": 4e-4}, 1, 1),
+        ({"reward": -1e-4, "action": 0.002, "collision": 0.005, "terminated": 0.005}, 2, 10),
+        ({"reward": -1e-4, "action": 0.002, "collision": 0.005, "terminated": 0.005}, 0.003, 10),
+        ({"reward": 0.03, "action": 0.045, "collision": 0.03, "terminated": 0.03}, 0.1, 10),
+    ],
+    ids=[
+        "one timer",
+        "one timer at 1 Hz",
+        "a monitor",
+        "a monitor and a quick reset",
+        "slow, but before the answer",
+    ],
+)
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_scripts_that_publish_every_topic_with_every_state(
+    bench, lags, pause, rate, from_the_start
+):
+    recording = bench().play([Start("state", ns(99), from_the_start)], in_order=True)
+    rows = recording.play(ticking(lags, pause, rate)).rows()
+    following = [100 * episode + step for episode in range(3) for step in range(1, 8)]
+    assert rows["next_state"] == rows["reward"] == following
+    assert rows["state"] == rows["action"] == [state - 1 for state in following]
+    assert rows["terminated"] == rows["collision"] == [state % 100 == 7 for state in following]
+    assert not recording.dropped
+
+
+def test_a_reward_that_may_rate_the_last_state_gets_a_warning(bench):
+    recording = bench().play(ticking({"action": 0.002, "reward": 0.03}))
+    recording.rows()
+    assert "30 ms after each state" in recording.warnings[0]
+
+
+def test_a_slow_end_flag_still_keeps_the_reset_out_of_the_episode(bench):
+    rows = bench().play(ticking({"reward": -1e-4, "action": 0.002, "terminated": 0.04})).rows()
+    assert rows["next_state"] == [
+        100 * episode + step for episode in range(3) for step in range(1, 8)
+    ]
+    assert rows["terminated"] == [state % 100 == 7 for state in rows["next_state"]]
+
+
+def test_a_reward_that_comes_a_step_late_is_not_added_to_the_next(bench):
+    messages = ticking({"reward": 1e-3, "action": 2e-3})
+    late = [
+        (t + 0.0995 * (topic == "reward" and m.data == 3), topic, m) for t, topic, m in messages
+    ]
+    rows = bench().play(late).rows()
+    assert rows["reward"] == rows["next_state"]
+    assert rows["reward"][:3] == [1, 2, 5]

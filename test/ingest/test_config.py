@@ -109,6 +109,7 @@ def test_labels_stay_as_they_were_typed(load):
             "maxage",
             r"line 3 \(observation.scan.maxage\): unknown key 'maxage'; did you mean 'max_age'",
         ),
+        ("  scan: {topic", "#", "line 2.*expected keys"),
         ("action:", "actoin:", "line 4.*did you mean 'action'"),
         ("action: {topic: /cmd_vel}\n", "", "'action' is missing"),
         ("1000000", "1.000.000", "line 1.*valid integer"),

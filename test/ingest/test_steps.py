@@ -308,3 +308,49 @@ def test_a_full_disk_pauses_loudly_and_recording_resumes(bench, monkeypatch):
     assert "RECORDING IS PAUSED" in recording.warnings[0]
     assert "resumed" in recording.warnings[1]
     assert recording.dropped["disk full"] + len(rows["x"]) == 20 - recording.dropped["no action"]
+
+
+def test_rewards_at_the_step_rate_are_paired_by_count_with_a_fast_state(bench):
+    jitter = random.Random(0)
+    messages = stream("state", 100, 100, 110) + stream("action", 10, 100.035, 110)
+    messages += stream("reward", 10, 100.035, 110, lambda _: number(1))
+    recording = bench().play((t + jitter.gauss(0, 0.001), *rest) for t, *rest in messages)
+    assert recording.rows()["reward"] == [1] * 99
+    assert not recording.dropped
+
+
+@pytest.mark.parametrize(("phase", "lag"), [(0.03, 0.005), (0.097, 0.005), (0.001, -0.002)])
+def test_a_tick_never_parts_an_observation_from_its_reward(bench, phase, lag):
+    messages = stream("/x", 10, 100 + phase, 103) + stream("/cmd", 10, 100.008 + phase, 103)
+    messages += stream("/r", 10, 100 + phase + lag, 103, lambda time: number(time - lag))
+    rows = bench(GRID, reward="/r").play(messages).rows()
+    assert len(rows["reward"]) >= 27
+    assert rows["reward"] == pytest.approx(rows["next_x"])
+
+
+def clock(time):
+    return build("rosgraph_msgs/Clock", clock=header(time - 100)["stamp"])
+
+
+def test_a_fast_state_is_thinned_under_a_coarse_simulated_clock(bench):
+    messages = stream("/clock", 10, 100, 106.2, clock) + stream("state", 30, 100.013, 106)
+    messages += stream("action", 30, 100.015, 106)
+    rows = bench(reward=None, step={"clock": "sim"}).play(messages).rows()
+    assert set(np.diff(rows["stamp_ns"])) == {ns(0.1)}
+    assert len(rows["state"]) == 59
+
+
+@pytest.mark.parametrize(
+    "step", [{"trigger": "x", "rate": None}, {"clock": "sim"}, {"clock": "sim", "trigger": "cam"}]
+)
+def test_frames_do_not_pile_up_while_a_simulator_is_paused(bench, step):
+    messages = stream("/clock", 10, 100, 101, clock) * ("clock" in step) + robot(end=101)
+    recording = bench(GRID, step=step, observation={"x": "/x", "cam": "/cam"})
+    recording.play(messages + stream("/cam", 30, 100, 200))
+    assert max(len(track.pending) for track in recording.recorder.assembler.builder.tracks) < 400
+
+
+def test_a_held_command_can_time_out(bench):
+    messages = [*stream("/x", 10, 100, 100.6), (100.05, "/cmd", number(1))]
+    config = GRID | {"action": {"topic": "/cmd", "when_silent": "hold", "timeout": 0.2}}
+    assert bench(config).play(messages).rows()["action"] == [1, 1, 1, 0, 0]

@@ -15,7 +15,9 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Bool, Float32, Float32MultiArray, String
 
 from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.nodes.interfaces import Named, SetProvenance
+from replay_buffer_ros.nodes.listener import Listener
 
 from support.buffers import stored
 from support.messages import build, write_bag
@@ -126,6 +128,15 @@ def test_a_misspelt_topic_is_named_in_the_log_the_status_and_the_diagnostics(rig
     assert wait_for(diagnosed, "the diagnostics")[0].level == reports[0].WARN
     rig.stop()
     assert not rig.path.exists()
+
+
+def test_publishers_on_this_host_are_known_to_share_our_clock(rig):
+    rig.advertise({"state": Float32}, wait=False)
+    arrivals = Arrivals(None, None, 0)
+    listener = Listener(rig.node, arrivals, ["state"], [])
+    wait_for(lambda: listener.discover() or arrivals.topics, "the publisher")
+    arrivals.watch("local", THIS_HOST)
+    assert arrivals.topics["state"].host is arrivals.topics["local"].host
 
 
 def test_simulated_time(rig):

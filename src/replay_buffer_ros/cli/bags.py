@@ -64,8 +64,10 @@ def inspect(arguments: Namespace) -> None:
     print(text, end="")
     if out:
         out.write_text(text, encoding="utf-8")
+    unknown = sorted({topic.type for topic in topics if topic.problem == "unknown type"})
+    hint = f"; give the package of {', '.join(unknown)} with --msg-path" if unknown else ""
     for what in missing:
-        warn(f"found no topic for the {what}, and an import needs one")
+        warn(f"found no topic for the {what}, and an import needs one{hint}")
 
 
 def import_(arguments: Namespace) -> None:

@@ -143,6 +143,7 @@ class Command(Signal):
     """Part of an action."""
 
     when_silent: WhenSilent = "drop"
+    timeout: Seconds | None = None
 
 
 class Flag(Section):
@@ -249,7 +250,11 @@ class Config(Section):
     def _default_topics(cls, given: object) -> object:
         if not isinstance(given := given or {}, Mapping):
             return given
-        given = {key: value for key, value in given.items() if value is not None or key == "reward"}
+        given = {
+            key: value
+            for key, value in given.items()
+            if value is not None or key in ("reward", "observation")
+        }
         if "observation" not in given and isinstance(step := given.get("step", {}), Mapping):
             return {**_DEFAULT_TOPICS, **given, "step": {"trigger": "state", **step}}
         return given
@@ -269,6 +274,8 @@ class Config(Section):
             )
         elif self.step.rate is None and len(self.observation) > 1:
             raise ConfigKeyError(("step", "rate"), "with no rate, trigger must name an observation")
+        if self.step.outcome != "auto" and self.trigger is None:
+            raise ConfigKeyError(("step", "outcome"), "outcome needs a trigger to be relative to")
         for key in ("terminate_on", "truncate_on"):
             for name in getattr(self.episode, key):
                 self._at(("episode", key), check_choice, "event", name, self.event_names)

@@ -183,7 +183,8 @@ def _action(topic: TopicSurvey) -> str:
         values["fields"] = [_TWIST[0], _TWIST[-1]] if planar else _TWIST
     # Slower than the steps, or only on a key press: the robot keeps the last command.
     holds = topic.count < 3 or topic.longest_gap > 1 / _RATE or topic.coverage < 0.95
-    return _flow(values | {"when_silent": "hold" if holds else None})
+    advice = "  # add `timeout: SECONDS` if the robot stops by itself" if holds else ""
+    return _flow(values | {"when_silent": "hold" if holds else None}) + advice
 
 
 def _event(topic: TopicSurvey) -> str:

@@ -13,6 +13,7 @@ from replay_buffer_ros.ingest.field_paths import UnusableError
 from replay_buffer_ros.ingest.messages import LAST, Key, Message
 from replay_buffer_ros.ingest.tracks import (
     CommandTrack,
+    EndTrack,
     FlagTrack,
     OutcomeTrack,
     ReadingTrack,
@@ -94,7 +95,7 @@ class StepBuilder:
             CommandTrack("proposal", part) for part in (human and human.proposal) or ()
         ]
         self.ends = {
-            name: FlagTrack(name, flag.topic, flag, hold=0)
+            name: EndTrack(name, flag)
             for name, flag in (("terminated", episode.terminated), ("truncated", episode.truncated))
             if flag
         }

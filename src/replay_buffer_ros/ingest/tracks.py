@@ -13,6 +13,7 @@ from replay_buffer_ros.ingest.messages import LAST, Key, Message, nanoseconds
 from replay_buffer_ros.store.schema import Array
 
 _UNKNOWN_RATE_AGE_NS = 500_000_000
+_UNKNOWN_TRIGGER_AGE_NS = 2_500_000_000
 _SLOW_NS = 1_000_000_000
 _OLDER_MESSAGES = 64  # searched for joints that the newest message lacks
 
@@ -46,7 +47,16 @@ class Track:
     def interval(self) -> int | None:
         """The usual time between messages. A high quantile, so that bursts do not shorten it."""
         gaps = self.gaps()
-        return gaps[(3 * len(gaps) - 1) // 4] if len(gaps) >= 3 else None
+        if len(gaps) < 3:
+            return None
+        if gaps[len(gaps) * 3 // 5] == 0:  # the clock is coarser than the topic
+            return sum(gaps) // len(gaps)
+        return gaps[(3 * len(gaps) - 1) // 4]
+
+    def keeps_pace(self, period: int) -> bool:
+        """Whether it has about one message in each period."""
+        gaps = self.gaps()
+        return bool(gaps) and abs(gaps[len(gaps) // 2] - period) < 0.15 * period
 
     def take(self, until: Key) -> list[Message]:
         pending, taken = self.pending, []
@@ -68,10 +78,19 @@ class ReadingTrack(Track):
     def __init__(self, label: str, reading: Reading, period: int | None) -> None:
         super().__init__(label, reading.topic)
         self.extract = Extractor(label, reading)
+        self.makes_steps = False
         self._max_age = None if reading.max_age is None else nanoseconds(reading.max_age)
         self._period = period
         self._past: deque[Message] = deque(maxlen=_OLDER_MESSAGES)
         self._read: tuple[Message, Array] | None = None
+
+    def add(self, message: Message) -> None:
+        super().add(message)
+        # While simulated time stands still, frames would pile up that no step can use.
+        pending = self.pending
+        crowded = len(pending) > _OLDER_MESSAGES and pending[-_OLDER_MESSAGES].time == message.time
+        if crowded and not self.makes_steps:
+            del pending[-_OLDER_MESSAGES]
 
     def pass_time(self, until: Key) -> None:
         self._past.extendleft(self.take(until))
@@ -84,6 +103,8 @@ class ReadingTrack(Track):
         if self._max_age is not None or self._period is None:
             return LAST if self._max_age is None else self._max_age
         interval = self.interval()
+        if interval is None and self.makes_steps:  # it may simply be slower than the rate
+            return max(_UNKNOWN_TRIGGER_AGE_NS, 5 * self._period // 2)
         if self._past and self._past[0].latched and (interval or LAST) > _SLOW_NS:
             return LAST  # a goal or a map, not a sensor
         return max(5 * interval // 2 if interval else _UNKNOWN_RATE_AGE_NS, 5 * self._period // 2)
@@ -121,6 +142,7 @@ class CommandTrack(Track):
         super().__init__(label, command.topic)
         self.extract = Extractor(label, command)
         self.when_silent = command.when_silent
+        self._timeout = LAST if command.timeout is None else nanoseconds(command.timeout)
         self._past: deque[Message] = deque(maxlen=_OLDER_MESSAGES)
 
     def pass_time(self, until: Key) -> None:
@@ -142,9 +164,9 @@ class CommandTrack(Track):
             return in_force.key, self.extract(answers + within + held)
         if within:
             return within[0].key, self.extract(within + held)
-        if held:
+        if held and start[0] - held[0].time <= self._timeout:
             return start, self.extract(held)
-        if self.when_silent == "zero":
+        if self.when_silent == "zero" or held:
             if self.extract.shape is None and in_force:
                 self.extract(self._past)
             if self.extract.shape is not None:
@@ -176,6 +198,9 @@ class OutcomeTrack(Track):
         """Whether each state has one of its messages."""
         raise NotImplementedError
 
+    def ends_episode(self, message: Message) -> bool:
+        return False
+
 
 class RewardTrack(OutcomeTrack):
     def __init__(self, reward: Reward, topic: str) -> None:
@@ -185,12 +210,18 @@ class RewardTrack(OutcomeTrack):
         )
         self._when_silent = reward.when_silent
         self.held: float | None = None
+        self._owed = False  # the last step had none
+        self._one_each = True
 
     @property
     def dense(self) -> bool:
         return self._when_silent == "drop"
 
     def total(self, messages: Sequence[Message]) -> float:
+        owed, self._owed = self._owed, self.dense and not messages
+        if owed and len(messages) > 1 and self._one_each:
+            raise UnusableError(f"reward: {self.topic} came a step late", "late message")
+        self._one_each &= len(messages) <= 1
         values = [self._extract([message]) for message in messages]
         if values and values[0].size > 1 and not self._extract.signal.fields:
             raise UnusableError(f"reward: {self.topic} has {values[0].size} numbers; give fields")
@@ -250,3 +281,13 @@ class FlagTrack(OutcomeTrack):
 
     def forget(self) -> None:
         self._set_at = None
+
+
+class EndTrack(FlagTrack):
+    """`terminated` or `truncated`."""
+
+    def __init__(self, label: str, flag: Flag) -> None:
+        super().__init__(label, flag.topic, flag, hold=0)
+
+    def ends_episode(self, message: Message) -> bool:
+        return self.says_yes(message)

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from replay_buffer_ros.ingest.bursts import Burst
+from replay_buffer_ros.ingest.bursts import SETTLED_STEPS, Burst
 from replay_buffer_ros.ingest.config import Step
 from replay_buffer_ros.ingest.messages import LAST, Key, Message, nanoseconds
 from replay_buffer_ros.ingest.steps import StepBuilder
@@ -10,7 +10,8 @@ from replay_buffer_ros.ingest.tracks import OutcomeTrack, ReadingTrack
 
 _FAST = 0.85  # of the period: a topic with a shorter interval is thinned
 _GAP_PERIODS = 5
-_RATE_KNOWN_AFTER = 6  # messages
+_RATES_KNOWN_AFTER = 4  # periods
+_MAX_STATES = 256
 _LOCKSTEP_PATIENCE_NS = 5_000_000_000
 _MAX_PENDING = 100_000
 
@@ -20,6 +21,7 @@ class Trigger:
         self.aligned = False  # whether the next episode's first state is known to be a reset
         self._builder = builder
         self._track = track
+        track.makes_steps = True
         self._period = step.period_ns
         self._spread = spread
         self._order = step.outcome
@@ -29,11 +31,15 @@ class Trigger:
         self._states: deque[Message] = deque()
         self._due = 0
         self._last_state = 0
+        self._first_state: int | None = None
         self._timed_out = False
 
     def saw(self, message: Message) -> None:
         if message.topic == self._track.topic:
             self._states.append(message)
+            self._first_state = self._first_state or message.time
+            if len(self._states) > _MAX_STATES and self._states[-_MAX_STATES].time == message.time:
+                self._take(self._states.popleft(), self._states[0].key)  # the clock stands still
 
     def advance(self, time: int) -> None:
         self._take_complete(time)
@@ -43,21 +49,20 @@ class Trigger:
     def _take_complete(self, time: int) -> None:
         states = self._states
         while states and (len(states) > 1 or self._complete(states[0], time)):
-            times = self._track.times
-            if (
-                self._period
-                and len(times) < _RATE_KNOWN_AFTER
-                and time <= times[0] + 3 * self._period
-            ):
-                return
+            if period := self._period:  # pairing looks this far ahead
+                rates_known = (self._first_state or 0) + _RATES_KNOWN_AFTER * period
+                if time <= max(states[0].time + period // 2, rates_known):
+                    return
             state = states.popleft()
             self._take(state, states[0].key if states else (time, -1))
 
     def finish(self, last_message: int) -> None:
         self._take_complete(
-            last_message + max(3 * (self._period or 0), self._wait, _LOCKSTEP_PATIENCE_NS) + 1
+            last_message
+            + max(_RATES_KNOWN_AFTER * (self._period or 0), self._wait, _LOCKSTEP_PATIENCE_NS)
+            + 1
         )
-        self.aligned = self._timed_out = False
+        self.aligned, self._timed_out, self._first_state = False, False, None
 
     def _complete(self, state: Message, time: int) -> bool:
         """Whether the newest state has waited long enough for the rest of its burst."""
@@ -78,6 +83,8 @@ class Trigger:
     def _wait_for_state(self, time: int) -> None:
         builder = self._builder
         if builder.start is not None:
+            for reading in builder.readings:  # frames would pile up while a simulator is paused
+                reading.pass_time((time, -1))
             silence = time - self._last_state
             flooded = any(len(track.pending) > _MAX_PENDING for track in builder.tracks)
             if flooded or (silence > self._wait and silence > self._longest_step()):
@@ -103,6 +110,7 @@ class Trigger:
         interval = self._track.interval() if period else None
         thinned = bool(period and interval is not None and interval < _FAST * period)
         if thinned and not self._is_boundary(state, following, answer is not None, interval or 0):
+            self._track.pass_time(state.key)
             return
         if not thinned and self._track.blind(state.time - silence + 1, state.time - 1):
             builder.sink.drop("lost message", f"{self._track.topic} lost messages")
@@ -122,10 +130,13 @@ class Trigger:
         burst = Burst(
             state.key, following, answer, blind, period, self._spread, self._order, thinned,
             opening, self.aligned or builder.after_reset,
+            overtaken=not (thinned or opening) and self._reset_overtook_flags(state, following),
         )  # fmt: skip
         cuts: dict[OutcomeTrack, list[Message]] = {
             track: burst.cut(track, track is builder.reward) for track in builder.outcomes
         }
+        if builder.reward is not None and start is not None:
+            self._check_reward_timing(builder.reward, cuts[builder.reward], start.time, state.time)
         builder.close(
             state.time, state.key, cuts,
             lambda track: state.key if track.topic == state.topic else (state.time, LAST),
@@ -136,6 +147,32 @@ class Trigger:
             on_time = start is not None and abs(state.time - self._due) < period // 2
             self._due = (self._due if on_time else state.time) + period
 
+    def _reset_overtook_flags(self, state: Message, following: Key) -> bool:
+        """A node that watches the state is slower than an environment that resets at once."""
+        if self._period is None or following[0] - state.time > self._spread:
+            return False
+        window = (state.time + self._spread, LAST)
+        ends = self._builder.ends.values()
+        return any(m.key > following and t.says_yes(m) for t in ends for m in t.peek(window))
+
+    def _check_reward_timing(
+        self, track: OutcomeTrack, rewards: list[Message], start: int, end: int
+    ) -> None:
+        early = len(rewards) == 1 and 2 * rewards[0].time < start + end
+        if (
+            self._period
+            and self._order == "auto"
+            and early
+            and track.leading_steps == SETTLED_STEPS
+        ):
+            self._builder.sink.drop(
+                "reward timing",
+                f"{track.topic} comes {(rewards[0].time - start) / 1e6:.0f} ms after each state, "
+                "so it is counted in the step that follows; if it rates that state, set "
+                "step.outcome: after_state",
+                0,
+            )
+
     def _is_boundary(self, state: Message, following: Key, answered: bool, interval: int) -> bool:
         builder, period = self._builder, self._period or 0
         if builder.start is None:
@@ -144,11 +181,11 @@ class Trigger:
         halfway = ((state.time + following[0]) // 2 + 1, 0)
         if any(t.says_yes(m) for t in builder.ends.values() for m in t.peek(halfway)):
             return True
-        elapsed, gaps = state.time - builder.start.time, builder.action[0].gaps()
-        if gaps and abs(gaps[len(gaps) // 2] - period) < (1 - _FAST) * period:
+        elapsed = state.time - builder.start.time
+        if builder.action[0].keeps_pace(period):
             # The policy runs at the step rate, so step on the states that it answered.
             if answered and elapsed >= period // 2:
                 self._due = state.time
                 return True
             return elapsed >= 3 * period // 2
-        return state.time >= self._due - interval // 2
+        return elapsed > 0 and state.time >= self._due - interval // 2

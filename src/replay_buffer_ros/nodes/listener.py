@@ -2,7 +2,7 @@
 
 import importlib
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,11 +12,12 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 
 from replay_buffer_ros.errors import suggest
-from replay_buffer_ros.ingest.arrival import Arrivals
+from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.ingest.messages import Message
 from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
 
 _DISCOVERY_S = 3
+_FAST_DDS = b"\x01\x0f"
 _NO_SEQUENCE = (0, (1 << 64) - 1, None)
 
 
@@ -48,6 +49,7 @@ class Listener:
         }
         self._node = node
         self._arrivals = arrivals
+        self._own_prefix: bytes | None = None
         self._group = _Polled()
         self._started = time.monotonic()
 
@@ -67,6 +69,22 @@ class Listener:
             )
             if offer != topic.offer:
                 self._subscribe(topic, offer)
+            if topic.subscription is not None:
+                self._arrivals.watch(topic.name, self._host_of(publishers))
+
+    def _host_of(self, publishers: list[Any]) -> Hashable:
+        """Fast DDS begins each id with its vendor's and a hash of the host."""
+        prefixes = {bytes(publisher.endpoint_gid[:4]) for publisher in publishers}
+        if len(prefixes) > 1 or not (prefix := prefixes.pop()).startswith(_FAST_DDS):
+            return None
+        if self._own_prefix is None:
+            for own in self._node.get_publishers_info_by_topic("/parameter_events"):
+                if (own.node_namespace, own.node_name) == (
+                    self._node.get_namespace(),
+                    self._node.get_name(),
+                ):
+                    self._own_prefix = bytes(own.endpoint_gid[:4])
+        return THIS_HOST if prefix == self._own_prefix else prefix
 
     def _subscribe(self, topic: _Topic, offer: tuple[str, bool, bool]) -> None:
         if topic.subscription is not None:
@@ -92,7 +110,6 @@ class Listener:
             )
             return
         topic.decode = partial(deserialize_message, message_type=kind)
-        self._arrivals.watch(topic.name)
 
     def drain(self) -> int:
         """Hand over every message that has arrived, and return how many there were."""
