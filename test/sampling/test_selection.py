@@ -215,3 +215,27 @@ def test_a_reservoir_is_drawn_uniformly_and_has_no_next_steps(make):
     assert_frequencies(drawn, dict.fromkeys(set(drawn), 1))
     with pytest.raises(InvalidInputError, match="n_step needs consecutive steps"):
         Sampler(buffer, n_step=3)
+
+
+@pytest.mark.parametrize("discard", [False, True])
+def test_no_draw_joins_episodes_when_few_ordinary_steps_lie_between_them(make, discard):
+    buffer = make()
+    add_steps(buffer, 0, 1)
+    for start in range(10, 6000, 10):
+        add_steps(buffer, start, start + 2, None if discard else {start + 2: "bump"})
+        if discard:
+            buffer.discard_episode()
+    batch = Sampler(buffer, seed=0, rare_fraction=0.25).sample(2000)
+    assert (batch[STATE] == batch["observation.x"] + 1).all()
+
+
+def test_the_user_is_told_of_a_filter_or_a_class_that_misleads(make, caplog):
+    buffer = make(capacity=5, provenance={"version": 2**60 + 1})
+    add_steps(buffer, 0, 99, {50: "collision"})
+    buffer.set_provenance(version=None)
+    add_steps(buffer, 100, 110)
+    sampler = Sampler(buffer, where={"version": 2**60 + 1}, columns=["version"])
+    assert sampler.sample(1)["version"].tolist() == [str(2**60 + 1)]
+    assert "only incidents are left" in caplog.text
+    Sampler(buffer, rare_fraction=0.5, rare_events=["colision"])
+    assert "did you mean 'collision'" in caplog.text

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from replay_buffer_ros import ReplayBuffer, Sampler
+from replay_buffer_ros.errors import InvalidInputError
 
 from support.buffers import add_steps, stored
 from support.frequencies import assert_frequencies
@@ -169,3 +170,26 @@ def test_running_statistics_follow_new_steps_and_normalise(film):
     expected = np.unique((seen - seen.mean(0)) / seen.std(0), axis=0)
     assert np.unique(batch["observation.x"], axis=0) == pytest.approx(expected)
     assert batch["observation.cam"].dtype == np.uint8
+
+
+def test_a_value_that_is_not_finite_does_not_spoil_the_statistics(film):
+    buffer, frames = film
+    before = Sampler(buffer).statistics()["observation.x"]["mean"]
+    buffer.add_episode({"cam": frames[:2], "x": np.full((2, 2), np.inf)}, [0], [0])
+    assert Sampler(buffer).statistics()["observation.x"]["mean"] == pytest.approx(before)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "reason"),
+    [
+        ((9, 84, 84), {}, "need an observation of shape"),
+        ((9, 9), {"hindsight": "final", "reward_fn": reach}, "cannot be moved"),
+    ],
+)
+def test_what_a_shift_would_ruin_is_not_shifted(path, shape, options, reason):
+    observation = dict.fromkeys(("achieved_goal", "desired_goal"), ("uint8", shape))
+    with (
+        ReplayBuffer.create(path, observation, ("int8", ())) as buffer,
+        pytest.raises(InvalidInputError, match=reason),
+    ):
+        Sampler(buffer, random_shift=2, **options)

@@ -235,3 +235,37 @@ def test_info_counts_episodes_and_robot_hours(make):
         {"transitions": 3, "values": {"robot": "a"}},
         {"transitions": 3, "values": {"robot": "a", "policy_version": 2}},
     ]
+
+
+def test_events_may_map_names_to_whether_they_occurred(make):
+    add_steps(buffer := make(), 0, 1)
+    for state in (2, 3):
+        add_step(buffer, state, events={"bump": state == 3})
+    assert stored(buffer)["bump"].tolist() == [False, False, True]
+
+
+def test_discarding_before_a_new_episodes_first_step_is_refused(make):
+    add_steps(buffer := make(), 0, 1)
+    buffer.start_episode({"x": 5})
+    with pytest.raises(InvalidInputError, match="has no step yet"):
+        buffer.discard_episode()
+    assert buffer.info()["discarded_episodes"] == 0
+
+
+def test_reopening_keeps_the_settings_and_attributes_that_it_does_not_name(make, path):
+    make(rare={"before": 200}).close()
+    zarr.open_group(path, mode="r+").attrs["lab"] = "basement"
+    document = json.loads((path / "zarr.json").read_text())
+    (path / "zarr.json").write_text(json.dumps(document, sort_keys=True))
+    with ReplayBuffer.open(path, "a", rare={"capacity": 999}) as buffer:
+        assert (buffer.settings.rare.before, buffer.settings.rare.capacity) == (200, 999)
+    assert zarr.open_group(path, mode="r").attrs["lab"] == "basement"
+
+
+def test_a_writer_without_the_lock_commits_nothing(make, path):
+    add_steps(first := make(), 0, 3)
+    first.close()
+    with ReplayBuffer.open(path, "a") as second:
+        add_steps(second, 10, 11)
+    assert first.snapshot("v1")["transitions"] == 4
+    assert states(ReplayBuffer.open(path)) == [1, 2, 3, 11]

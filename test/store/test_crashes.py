@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import shutil
@@ -223,3 +224,33 @@ def test_a_full_disk_is_a_clear_error_and_recording_resumes(tmp_path, floor):
     ) as child:
         assert "the disk is" in child.communicate()[0]
     assert child.returncode == 0
+
+
+@pytest.mark.usefixtures("manual_commits")
+def test_a_reader_lets_go_of_chunks_that_a_new_writer_replaces(make, path, monkeypatch):
+    buffer = make(capacity=99, chunk_rows=4)
+    add_steps(buffer, 0, 3)
+    buffer.flush()
+    with monkeypatch.context() as patch:  # the writer dies after an episode's first row
+        patch.setattr(Log, "advance", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            add_steps(buffer, 10, 11)
+    reader = ReplayBuffer.open(path)
+    buffer.close()
+    with ReplayBuffer.open(path, "a") as second:
+        add_steps(second, 20, 25)
+    assert states(reader) == [1, 2, 3, 21, 22, 23, 24, 25]
+
+
+@pytest.mark.usefixtures("manual_commits")
+def test_a_failed_fsync_is_not_forgotten(make, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    add_steps(buffer := make(), 0, 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail)
+        with pytest.raises(OSError, match="Input/output"):
+            buffer.flush()
+    with pytest.raises(ReplayBufferError, match="failed earlier"):
+        buffer.flush()

@@ -53,7 +53,7 @@ def test_version_1_opens_whole_and_takes_new_steps(released):
         assert buffer.verify() == []
     snapshot = ReplayBuffer.open(released / "killed", snapshot="v1")
     assert states(snapshot) == [3, 4, 5, 6, *range(11, 21)]
-    assert snapshot.snapshot_info["hash"].startswith("7f06fc61c7185776")
+    assert snapshot.snapshot_info["hash"].startswith("c4c8b587b3538d0b")
     assert states(ReplayBuffer.open(released / "reservoir")) == [17, 25, 30, 42, 49]
 
 

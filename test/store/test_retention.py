@@ -126,7 +126,14 @@ def test_a_budget_full_of_incidents_pauses_instead_of_evicting_them(path):
     with ReplayBuffer.create(
         path, {"frame": ("uint8", (4096,))}, ("int64", ()), max_bytes=12_000_000
     ) as buffer:
-        with pytest.raises(DiskFullError, match="protected steps fill max_bytes"):
+        with pytest.raises(DiskFullError, match="protected steps .* fill max_bytes"):
             list(add_frames(buffer, 8000, 25))
         rows = stored(buffer)
     assert rows["action"][rows["bump"]].tolist() == list(range(25, rows["action"][-1] + 1, 25))
+
+
+@pytest.mark.parametrize("at", range(101, 141, 4))
+def test_a_collision_keeps_its_lead_up_where_the_cap_cuts_a_run_of_near_misses(make, at):
+    buffer = make(capacity=1, rare={"before": 10, "after": 2, "max_length": 30, "capacity": 90})
+    add_flagged(buffer, 3000, near_miss=range(2, 2990, 4), collision=[at])
+    assert set(range(at - 10, at + 1)) <= set(states(buffer))

@@ -64,7 +64,9 @@ def _provenance(name: str, views: list[View], owned: list[Array], rows: Rows) ->
         known = {"events", "rare", *STORED_COLUMNS, *(key for each in records for key in each)}
         known |= {f"extra.{extra}" for extra in views[0].schema.extras}
         raise InvalidInputError(f"unknown column {name!r}; {suggest(key, known)}")
-    if all(isinstance(value, int | float | None) for value in values):
+    # Beside NaN or a fraction, a whole number becomes a float, which must not round it.
+    whole = all(isinstance(value, int) and abs(value) < 1 << 63 for value in values)
+    if whole or all(v is None or (isinstance(v, int | float) and float(v) == v) for v in values):
         table = np.array([0, *(np.nan if value is None else value for value in values)])
     else:
         table = np.array(["", *("" if value is None else str(value) for value in values)])

@@ -1,11 +1,12 @@
 """A sampler's state beside the data: what the buffer node runs for each learner."""
 
+import logging
 import time
 from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 
-from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.sampling.gatherer import MAX_BATCH_BYTES, Batch, Gatherer, too_large
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.selection import Selection, Selector, checked_priorities
@@ -15,6 +16,7 @@ from replay_buffer_ros.store.buffer import ReplayBuffer
 from replay_buffer_ros.store.checks import check_count, check_name
 
 SAVE_PERIOD_S = 60
+logger = logging.getLogger(__name__)
 
 
 class Engine:
@@ -29,6 +31,9 @@ class Engine:
             check_name("sampler", name)
         self.options = options
         self.sources = [Source(buffer, number, options) for number, buffer in enumerate(buffers)]
+        known = {event for source in self.sources for event in source.view.facts.events}
+        for event in sorted(set(options.rare_events or ()) - known):  # it may still occur
+            logger.warning("rare_events: no %r has been recorded; %s", event, suggest(event, known))
         self.selector = Selector(self.sources, options, name)
         self.gatherer = Gatherer(self.sources, options)
         self.sample_bytes = self.gatherer.sample_bytes

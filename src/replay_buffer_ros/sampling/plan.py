@@ -18,7 +18,6 @@ STORED_COLUMNS = ("episode", "step", "stamp_ns")
 _BOOL = Field(np.dtype(bool))
 _OUTCOMES = {"reward": REWARD, "discount": REWARD, "terminated": _BOOL, "truncated": _BOOL}
 _ALIGNMENT = 64
-_SMALLEST_IMAGE = 8
 
 
 class Layout(NamedTuple):
@@ -32,11 +31,7 @@ class Layout(NamedTuple):
 def image_names(schema: Schema, options: Options) -> Sequence[str]:
     """The observations that are images: [height, width] or [height, width, channels]."""
     if options.images is None:
-        return [
-            name
-            for name, field in schema.observation.items()
-            if len(field.shape) in (2, 3) and min(field.shape[:2]) >= _SMALLEST_IMAGE
-        ]
+        return [name for name, field in schema.observation.items() if field.is_image]
     for name in options.images:
         check_choice("observation", name, schema.observation)
         if len(schema.observation[name].shape) not in (2, 3):
@@ -54,6 +49,10 @@ class Plan:
             raise InvalidInputError(
                 "random_shift and random_crop need an observation of shape [height, width] or "
                 "[height, width, channels]; name small ones in images=[...]"
+            )
+        if options.hindsight and {options.goal, options.achieved}.intersection(moved):
+            raise InvalidInputError(
+                "hindsight compares goals, so they cannot be moved; name the others in images=[...]"
             )
         stack, chunk = options.frame_stack, options.action_chunk
         for prefix, anchor in (("observation", BEFORE), ("next_observation", LAST)):

@@ -13,7 +13,8 @@ from replay_buffer_ros.sampling.episodes import WholeEpisodes
 from replay_buffer_ros.sampling.priority_table import PriorityTable
 from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source
 from replay_buffer_ros.sampling.strata import choose_strata
-from replay_buffer_ros.store import files, metadata
+from replay_buffer_ros.store import files
+from replay_buffer_ros.store.layout import PRIORITIES
 from replay_buffer_ros.store.population import ORDINARY, STRATA, Population
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.schema import ROW_MASK, Array, Rows
@@ -27,7 +28,7 @@ class PrioritizedSelector:
         self._alpha = alpha
         self._tables = [PriorityTable() for _ in STRATA]
         self._population: Population | WholeEpisodes | None = None
-        self._path = None if name is None else source.buffer.path / "samplers" / f"{name}.npz"
+        self._path = None if name is None else source.buffer.path / PRIORITIES / f"{name}.npz"
 
     def draw(
         self, state: Array, rare_fraction: float, beta: float, ids: Rows, weights: Array
@@ -109,7 +110,7 @@ class PrioritizedSelector:
             assigned=masses[order] > 0,
         )
         with files.explaining_full_disk(self._path):
-            metadata.make_group(self._path.parent)
+            self._path.parent.mkdir(exist_ok=True)
         files.replace_durably(self._path, content.getvalue())
 
 

@@ -1,5 +1,7 @@
 """One buffer as a sampler sees it: the newest version, and the tables that kernels need."""
 
+import logging
+
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError, suggest
@@ -15,12 +17,15 @@ from replay_buffer_ros.store.view import View
 BUFFER_SHIFT = ROW_BITS + SESSION_BITS
 MAX_BUFFERS = 1 << (63 - BUFFER_SHIFT)
 
+logger = logging.getLogger(__name__)
+
 
 class Source:
     def __init__(self, buffer: ReplayBuffer, number: int, options: Options) -> None:
         self.buffer = buffer
         self.tag = number << BUFFER_SHIFT
         self._options = options
+        self._warned = False
         self.view = view = buffer.view()
         self.addresses = address_table(view.schema, view.placement)
         self._take_strata(view)
@@ -59,8 +64,17 @@ class Source:
             steps = self.transitions
             if not self._options.relabel:
                 steps.check_one_reward("keep one with where={...}, or recompute all with reward_fn")
+            self._warn_once(steps)
             self._population = WholeEpisodes(steps) if self._options.episodes else steps
         return self._population
+
+    def _warn_once(self, steps: Population) -> None:
+        if steps.only_incidents and not self._warned:
+            self._warned = True
+            logger.warning(
+                "of the steps to sample in %s only incidents are left, so batches overstate them",
+                self.buffer.path,
+            )
 
     def ids(self, rows: Rows) -> Rows:
         return self.view.facts.ids(rows) | self.tag

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from replay_buffer_ros.errors import DamagedBufferError
 from replay_buffer_ros.sampling.addresses import FLAGS, address
 from replay_buffer_ros.sampling.episodes import WholeEpisodes
 from replay_buffer_ros.sampling.native import count_up_to, kernel, load_uint8, random_fraction
@@ -49,10 +50,12 @@ class UniformSelector:
         source = self._source
         if (population := source.population) is not self._population:
             self._follow(population)
-        _draw(
+        unfilled = _draw(
             source.addresses, self._ring_first, self._ranks, self._offsets, self._windows,
             self._masses, rare_fraction, source.sessions, source.tag, state, ids, weights,
         )  # fmt: skip
+        if unfilled:
+            raise DamagedBufferError(f"the flags in {source.buffer.path} are damaged; run verify")
 
 
 @kernel
@@ -69,8 +72,11 @@ def _draw(
     state: Array,
     ids: Rows,
     weights: Array,
-) -> None:
-    """Fill `ids`. `windows` gives each stratum's first rank and its number of rows."""
+) -> int:
+    """Fill `ids`, and return how many could not be.
+
+    `windows` gives each stratum's first rank and its number of rows.
+    """
     strata = choose_strata(masses, rare_fraction, state, weights)
     pending = np.arange(len(ids))
     count = len(ids)
@@ -93,3 +99,4 @@ def _draw(
     for slot in range(len(ids)):
         session = (count_up_to(sessions, ids[slot]) - 1) % (1 << SESSION_BITS)
         ids[slot] |= session << ROW_BITS | tag
+    return count

@@ -259,6 +259,7 @@ class ReplayBuffer:
         """Append one step. Once this returns, killing the process cannot lose it.
 
         If it raises, nothing was stored: repeat the step, or start a new episode.
+        `events` names those that occurred, or maps names to whether they did.
         `stamp_ns` is the time of `next_observation`, by default the wall clock.
         """
         writer = self._writer or self._writable()
@@ -267,7 +268,8 @@ class ReplayBuffer:
         values = self._encoder.transition(action, reward, next_observation, extras)
         flags = (TERMINATED if terminated else 0) | (TRUNCATED if truncated else 0)
         stamp = _stamp(stamp_ns)
-        writer.add(self._opening, values, stamp, writer.event_bits(events) if events else 0, flags)
+        bits = writer.event_bits(_occurred(events)) if events else 0
+        writer.add(self._opening, values, stamp, bits, flags)
         self._opening, self._in_episode = None, not flags
 
     def end_episode(self) -> None:
@@ -328,10 +330,13 @@ class ReplayBuffer:
     def discard_episode(self) -> int:
         """End the newest episode and keep it out of batches and exports. Return its number."""
         writer, log = self._writer_with_steps("discard"), self._log
+        if self._opening is not None:
+            raise InvalidInputError(
+                "the new episode has no step yet; to discard the one before, call end_episode first"
+            )
         if not any(each["episode"] == log.episode for each in log.journal.facts.discarded):
             writer.record("discard", episode=log.episode, first=log.end - log.step, steps=log.step)
-        if self._opening is None:
-            self.end_episode()
+        self.end_episode()
         return log.episode
 
     def _writer_with_steps(self, verb: str) -> Writer:
@@ -355,6 +360,9 @@ class ReplayBuffer:
     def note(self, **content: Any) -> None:
         """Keep facts about the run in the journal, such as the steps that were dropped."""
         writer = self._writable()
+        counts = content.get("dropped", {})
+        if not isinstance(counts, Mapping) or not all(type(n) is int for n in counts.values()):
+            raise InvalidInputError(f"dropped must map reasons to numbers of steps, not {counts!r}")
         writer.record("note", content=plain_json("the note", content))
 
     def flush(self) -> None:
@@ -368,7 +376,7 @@ class ReplayBuffer:
         """Freeze the present version under a new name. Return its time, size and content hash."""
         if self.snapshot_info is not None:
             raise InvalidInputError(f"{self.path} is a snapshot already")
-        if self._writer is not None:
+        if self._writer is not None and self._writer.is_active:
             self._writer.committer.commit()  # so that there is no tail to verify
         return snapshots.create_snapshot(self.path, name)
 
@@ -399,6 +407,10 @@ class ReplayBuffer:
             "snapshot": self.snapshot_info,
             "snapshots": self.snapshots(),
         }
+
+
+def _occurred(events: Iterable[str]) -> Iterable[str]:
+    return [name for name in events if events[name]] if isinstance(events, Mapping) else events
 
 
 def _stamp(stamp_ns: int | None) -> int:

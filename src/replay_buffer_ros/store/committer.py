@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,8 @@ from replay_buffer_ros.store.incidents import INCIDENT
 from replay_buffer_ros.store.layout import incident_columns
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.manifest import Manifest, Span
+from replay_buffer_ros.store.reservoir import NO_THRESHOLD
+from replay_buffer_ros.store.runs import FOREVER
 from replay_buffer_ros.store.schema import Array
 from replay_buffer_ros.store.table import Table
 
@@ -58,14 +61,23 @@ class Committer:
                     logger.warning("%s; every stored step is safe, and this is retried", error)
                 full = True
             except Exception as error:
-                # After a failed fsync the kernel may have dropped the pages: stop taking steps.
                 logger.error("cannot commit %s: %s", self._log.root, error)
                 self.failure = error
+
+    @contextmanager
+    def _remembering_failure(self) -> Iterator[None]:
+        """After a failed fsync the kernel may drop the pages, and a retry would not tell."""
+        try:
+            yield
+        except OSError as error:
+            if not isinstance(error, DiskFullError):
+                self.failure = error
+            raise
 
     def commit(self, placement: tuple[int, Span] | None = None) -> None:
         """Sync the data, then replace the root document. `placement` comes from `archive`."""
         log, tables = self._log, self._log.tables
-        with self._commit_lock:
+        with self._commit_lock, self._remembering_failure():
             with self._state_lock:
                 if self.failure is not None:
                     return
@@ -94,13 +106,13 @@ class Committer:
                     log.place(*placement)
             if new.incidents.first > old.incidents.first:
                 tables.incidents.map_only(*new.incidents)
-                tables.incidents.delete_outside(new.incidents.first, 1 << 62)
+                tables.incidents.delete_outside(new.incidents.first, FOREVER)
         _report_evictions(log, old, new)
 
     def tidy(self) -> None:
         """Move kept rows out from behind the ring, commit that, and only then delete chunks."""
         log = self._log
-        with self._tidy_lock:
+        with self._tidy_lock, self._remembering_failure():
             with self._state_lock:
                 self.fit_budget()
                 view = log.view()
@@ -110,8 +122,8 @@ class Committer:
             if placement != (view.placement.stored_from, view.placement.rare_span):
                 self.commit(placement)
                 if log.manifest.stored_from == stored_from and log.manifest.rare == rare:
-                    log.tables.ring.delete_outside(stored_from, 1 << 62)
-                    log.tables.rare.delete_outside(rare.first, 1 << 62)
+                    log.tables.ring.delete_outside(stored_from, FOREVER)
+                    log.tables.rare.delete_outside(rare.first, FOREVER)
             self._tidied = view
 
     def fit_budget(self) -> None:
@@ -137,7 +149,7 @@ def _report_evictions(log: Log, old: Manifest, new: Manifest) -> None:
     if new.settings.retention == "fifo":
         began = new.ring.first > 0 and old.ring.first == 0
     else:
-        began = old.reservoir_threshold == (1 << 64) - 1 > new.reservoir_threshold
+        began = old.reservoir_threshold == NO_THRESHOLD > new.reservoir_threshold
     if began:
         logger.warning("%s is full: ordinary steps are now evicted; incidents stay", log.root)
     if new.evicted_incidents and not old.evicted_incidents:

@@ -34,6 +34,7 @@ class IncidentList:
 
     closed: Array
     open: Incident | None
+    reach: dict[int, int]  # each class of the open one -> where its latest window ends
     evicted: dict[int, int]  # event bits -> incidents that left for the rare capacity
 
     @cached_property
@@ -49,7 +50,12 @@ class IncidentList:
 
 class Incidents:
     def __init__(
-        self, settings: Settings, entries: Array, current: Incident | None, evicted: dict[int, int]
+        self,
+        settings: Settings,
+        entries: Array,
+        current: Incident | None,
+        reach: dict[int, int],
+        evicted: dict[int, int],
     ) -> None:
         """`entries` is the stored table, where one without events cancels an earlier one."""
         self.settings = settings
@@ -58,6 +64,7 @@ class Incidents:
         self._closed = entries[~np.isin(entries["first"], entries["first"][entries["events"] == 0])]
         self._count = len(self._closed)
         self._rows = int((self._closed["end"] - self._closed["first"]).sum())
+        self._reach = reach
         self._evicted = Counter(evicted)
         self._set_open(current)
 
@@ -65,19 +72,22 @@ class Incidents:
         self._open = incident
         # Until then, a later event's lead-up could still overlap it.
         self.closes_at = incident.end + self.settings.rare.before + 1 if incident else FOREVER
-        self.now = IncidentList(self._closed[: self._count], incident, dict(self._evicted))
+        self.now = IncidentList(
+            self._closed[: self._count], incident, self._reach, dict(self._evicted)
+        )
 
     def trigger(self, row: int, step: int, episode: int, events: int) -> None:
         """Protect the window around an event that rose at `row`, the episode's `step`-th."""
         rule, current = self.settings.rare, self._open
         first, end = row - min(rule.before, step - 1), row + rule.after + 1
-        if current and first < current.end:
-            if end - current.first <= rule.longest:
-                self._set_open(current._replace(end=end, events=current.events | events))
-                return
-            first = min(current.end, row)
+        reached = {bit: until for bit, until in self._reach.items() if current and until > first}
+        self._reach = reached | dict.fromkeys(bits_of(events), end)
+        if current and first < current.end and end - current.first <= rule.longest:
+            self._set_open(current._replace(end=end, events=current.events | events))
+            return
+        # At the cap, the new incident takes over the end of the old one with the classes in it.
         self.close(first)
-        self._set_open(Incident(first, end, episode, events))
+        self._set_open(Incident(first, end, episode, sum(1 << bit for bit in self._reach)))
 
     def close(self, end: int) -> None:
         """Finish the open incident, no later than row `end`."""

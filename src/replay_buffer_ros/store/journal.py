@@ -94,8 +94,10 @@ class Facts:
                 if not rewards or rewards[-1][1] != reward:
                     rewards = (*rewards, (record["at"], reward))
                 return replace(self, provenance_count=self.provenance_count + 1, rewards=rewards)
-            case _:
+            case "note":
                 return replace(self, notes=(*self.notes, record))
+            case _:
+                return self
 
 
 def _reward_name(values: Mapping[str, Any]) -> str:

@@ -19,6 +19,7 @@ from replay_buffer_ros.store.settings import Settings
 from replay_buffer_ros.store.table import Table, checksums
 
 SNAPSHOTS = "snapshots"
+PRIORITIES = "journal/samplers"  # inside an array, where Zarr readers do not look for members
 INCIDENT_COLUMNS = INCIDENT.names or ()
 
 _CHUNKS_PER_RING = 32
@@ -103,7 +104,10 @@ def changed_settings(manifest: Manifest, changes: Mapping[str, Any]) -> Settings
         check_choice("setting", key, stored)
         if key in ("retention", "seed") and value != stored[key]:
             raise InvalidInputError(f"{key} is {stored[key]!r} in this buffer and cannot change")
-    settings = Settings.parse(**{**stored, **changes})
+    merged = {**stored, **changes}
+    if isinstance(rare := changes.get("rare"), Mapping) and stored["rare"]["events"] != ():
+        merged["rare"] = {**stored["rare"], **rare}
+    settings = Settings.parse(**merged)
     _check_fit(manifest, settings)
     return settings
 

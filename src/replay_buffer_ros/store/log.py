@@ -58,6 +58,9 @@ class Log:
     def _load(self, manifest: Manifest) -> None:
         if manifest.buffer_id != self.manifest.buffer_id:
             raise DamagedBufferError(f"{self.root} was replaced by another buffer; open it again")
+        # A new writer replaces the files of chunks that held nothing committed.
+        self.tables.ring.unmap_from(self.manifest.ring.end)
+        self.tables.journal.unmap_from(self.manifest.journal_end)
         self.manifest = manifest
         self.settings = manifest.settings
         self.first, self.end = manifest.ring
@@ -68,6 +71,7 @@ class Log:
             self.settings,
             self._read_incidents(),
             manifest.open_incident,
+            manifest.open_reach,
             manifest.evicted_incidents,
         )
         self.episode, self.step, self.events = -1, 0, 0
@@ -242,6 +246,7 @@ class Log:
             settings=self.settings,
             ring=Span(view.first, view.end),
             open_incident=view.incidents.open,
+            open_reach=view.incidents.reach,
             evicted_incidents=view.incidents.evicted,
             journal_end=self.journal.end,
             reservoir_threshold=(

@@ -16,7 +16,7 @@ from replay_buffer_ros.store.settings import Settings
 
 FORMAT_VERSION = 1
 _HASHED = (
-    "format_version", "buffer_id", "schema", "chunk_rows", "settings",
+    "format_version", "buffer_id", "schema", "columns", "chunk_rows", "settings",
     "ring", "rare", "incidents", "journal", "retention", "snapshot",
 )  # fmt: skip
 
@@ -46,17 +46,20 @@ class Manifest:
     rare: Span = _NOTHING
     incidents: Span = _NOTHING
     open_incident: Incident | None = None
+    open_reach: dict[int, int] = field(default_factory=dict)
     evicted_incidents: dict[int, int] = field(default_factory=dict)
     journal_end: int = 0
     reservoir_threshold: int = NO_THRESHOLD
     ring_limit: int | None = None  # rows that the byte budget leaves for the ring
     snapshot: dict[str, Any] | None = None
+    foreign: dict[str, Any] = field(default_factory=dict)  # attributes that a user added
 
     def write(self, root: Path) -> None:
         attributes = {
             "format_version": FORMAT_VERSION,
             "buffer_id": self.buffer_id,
             "schema": self.schema.to_json(),
+            "columns": list(self.schema.columns),
             "chunk_rows": self.chunk_rows,
             "settings": self.settings.to_json(),
             "ring": self.ring._asdict(),
@@ -64,6 +67,7 @@ class Manifest:
             "incidents": {
                 **self.incidents._asdict(),
                 "open": self.open_incident and self.open_incident._asdict(),
+                "reach": list(self.open_reach.items()),
                 "evicted": list(self.evicted_incidents.items()),
             },
             "journal": {"end": self.journal_end},
@@ -73,7 +77,9 @@ class Manifest:
             },
             "snapshot": self.snapshot,
         }
-        document = metadata.group_document({**attributes, "checksum": _checksum(attributes)})
+        document = metadata.group_document(
+            self.foreign | attributes | {"checksum": _checksum(attributes)}
+        )
         files.replace_durably(root / metadata.NAME, document)
 
 
@@ -97,9 +103,15 @@ def read_manifest(root: Path) -> Manifest:
     if set(_HASHED) - set(attributes) or attributes.get("checksum") != _checksum(attributes):
         raise DamagedBufferError(f"{path} fails its checksum: it was edited or damaged")
     rare, incidents, retention = (attributes[key] for key in ("rare", "incidents", "retention"))
+    schema = attributes["schema"]
+    for group, prefix in (("observation", "observation/"), ("extras", "extra/")):
+        names = [
+            name.removeprefix(prefix) for name in attributes["columns"] if name.startswith(prefix)
+        ]
+        schema[group] = {name: schema[group][name] for name in names}
     return Manifest(
         buffer_id=attributes["buffer_id"],
-        schema=Schema.parse(**attributes["schema"]),
+        schema=Schema.parse(**schema),
         chunk_rows=attributes["chunk_rows"],
         settings=Settings.parse(**attributes["settings"]),
         ring=Span(**attributes["ring"]),
@@ -107,14 +119,17 @@ def read_manifest(root: Path) -> Manifest:
         rare=Span(rare["first"], rare["end"]),
         incidents=Span(incidents["first"], incidents["end"]),
         open_incident=incidents["open"] and Incident(**incidents["open"]),
+        open_reach=dict(incidents["reach"]),
         evicted_incidents=dict(incidents["evicted"]),
         journal_end=attributes["journal"]["end"],
         reservoir_threshold=int(retention["reservoir_threshold"], 16),
         ring_limit=retention["ring_limit"],
         snapshot=attributes["snapshot"],
+        foreign={key: attributes[key] for key in attributes.keys() - {*_HASHED, "checksum"}},
     )
 
 
 def _checksum(attributes: dict[str, Any]) -> str:
-    # Keys are not sorted: the order of the columns is part of the format.
-    return xxh3_64_hexdigest(json.dumps([attributes[key] for key in _HASHED]).encode())
+    return xxh3_64_hexdigest(
+        json.dumps([attributes[key] for key in _HASHED], sort_keys=True).encode()
+    )

@@ -18,9 +18,13 @@ class Moments:
         self._max: Any = -np.inf
 
     def add(self, values: Array, weights: Array | None = None) -> None:
-        """Take in rows along the first axis."""
+        """Take in rows along the first axis, but for those with a NaN or an infinity."""
         values = values.astype(np.float64)
         weights = np.ones(len(values)) if weights is None else weights
+        if not (finite := np.isfinite(values).reshape(len(values), -1).all(1)).all():
+            values, weights = values[finite], weights[finite]
+        if not len(values):
+            return
         weight = float(weights.sum())
         mean = np.tensordot(weights, values, 1) / weight
         total, step = self.weight + weight, mean - self._mean

@@ -63,8 +63,11 @@ class Strata:
         picked = incidents[incidents["events"] & (-1 if chosen_events is None else wanted) != 0]
         chosen = Runs.of(picked["first"], picked["end"])
         retained = Runs.span(0) if view.reservoir is None else view.reservoir
+        # A draw that meets an episode's first row is repeated, so most rows must be transitions.
+        starts = incidents["first"][view.read("step", incidents["first"]) == 1]
+        starts = np.append(starts, [each["first"] for each in view.facts.discarded])
         self.runs = (
-            retained - view.incidents.runs - self.excluded,
+            retained - Runs.of(starts - 1, starts) - view.incidents.runs - self.excluded,
             view.incidents.runs - chosen - self.excluded,
             chosen - self.excluded,
         )
@@ -102,6 +105,8 @@ class Population:
         )
         self.represented = (ever if held else 0, *self.counts[1:])
         self.size = sum(self.counts)
+        #: Whether every ordinary step has been evicted, so that no weight can undo the bias.
+        self.only_incidents = bool(self.size and ever and not held)
 
     @classmethod
     def of(cls, view: View, where: Mapping[str, Any] | None = None) -> "Population":

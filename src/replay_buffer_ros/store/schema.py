@@ -29,6 +29,7 @@ ROW_MASK = (1 << ROW_BITS) - 1
 MAX_FIELD_BYTES = 64 << 20
 MAX_FIELDS = 256
 MAX_EVENT_CLASSES = 32
+_SMALLEST_IMAGE = 8
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ class Field:
     @cached_property
     def nbytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape)
+
+    @property
+    def is_image(self) -> bool:
+        """Whether it looks like [height, width] or [height, width, channels]."""
+        side = min(self.shape[:2]) if len(self.shape) in (2, 3) else 0
+        return side >= _SMALLEST_IMAGE and max(self.shape[2:], default=1) <= side
 
     def __str__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"

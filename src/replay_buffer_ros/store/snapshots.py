@@ -50,7 +50,7 @@ def content_hash(view: View) -> str:
         view.schema.to_json(), view.recorded, facts.events, facts.marks, facts.discarded,
         [(record.row, record.values) for record in facts.provenance],
     ]  # fmt: skip
-    digest = hashlib.sha256(json.dumps(described).encode())
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
     for runs in (view.retained, view.protected):
         digest.update(runs.edges.tobytes())
     needed, placement = view.kept.with_predecessors(), view.placement

@@ -80,6 +80,11 @@ class Table:
         finally:
             self._note_mappings()
 
+    def unmap_from(self, end: int) -> None:
+        for column in self.columns.values():
+            column.unmap_outside(0, end)
+        self._note_mappings()
+
     def reachable_end(self, first: int, end: int) -> int:
         for column in self.columns.values():
             end = column.reachable_end(first, end)

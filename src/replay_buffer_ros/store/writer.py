@@ -67,6 +67,11 @@ class Writer:
         self.session_start = log.end
         self.committer.start()
 
+    @property
+    def is_active(self) -> bool:
+        """Whether a session has begun, in this process, and is not closed."""
+        return self.session_start is not None and self._lock.held
+
     def configure(self, settings: Settings) -> None:
         # Readers must meet new settings in a commit, before the rows that these govern.
         if settings != self._settings:
@@ -143,8 +148,9 @@ class Writer:
             self.committer.tidy()
         if self.committer.over_budget:
             raise DiskFullError(
-                f"protected steps fill max_bytes ({log.settings.max_bytes:,}) in {log.root}; "
-                "raise max_bytes or set rare.capacity"
+                f"{log.view().protected.size:,} protected steps and a journal of "
+                f"{log.journal.end:,} bytes fill max_bytes ({log.settings.max_bytes:,}) in "
+                f"{log.root}; raise max_bytes or set rare.capacity"
             )
 
     def add(
