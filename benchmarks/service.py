@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.timing import compare, duration, heading, medians, row
 from benchmarks.workloads import PIXELS, VECTOR
 from replay_buffer_ros import ReplayClient
-from replay_buffer_ros.nodes.interfaces import Sample, Tensor
+from replay_buffer_ros.nodes.interfaces import Sample
 from replay_buffer_ros.nodes.runtime import Runtime
 
 
@@ -40,8 +40,8 @@ def serve_bare_replies():
 
     def reply(request, response):
         if (size := request.batch_size) not in replies:
-            replies[size] = [Tensor(data=array.array("B", bytes(size)))]
-        response.columns = replies[size]
+            replies[size] = array.array("B", bytes(size))
+        response.batch.data = replies[size]
         return response
 
     with Runtime("bare", start_parameter_services=False) as runtime:

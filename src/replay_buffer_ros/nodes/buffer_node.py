@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from rclpy.impl.implementation_singleton import rclpy_implementation
 
 from replay_buffer_ros.ingest.arrival import Arrivals
 from replay_buffer_ros.ingest.clocks import CLOCK_TOPIC
@@ -16,6 +15,7 @@ from replay_buffer_ros.ingest.destination import Destination
 from replay_buffer_ros.ingest.messages import nanoseconds
 from replay_buffer_ros.ingest.recorder import Recorder
 from replay_buffer_ros.nodes.controls import ControlServices
+from replay_buffer_ros.nodes.direct import RclError
 from replay_buffer_ros.nodes.listener import Listener
 from replay_buffer_ros.nodes.runtime import Runtime
 from replay_buffer_ros.nodes.serving import SampleServices
@@ -80,6 +80,7 @@ class BufferNode:
     def run(self, stop: Stop) -> None:
         self._log.info(f"recording to {self._path}")
         chores: dict[Callable[[], None], float] = {
+            self._serve_controls: _POLL_S / 2,
             self._listener.discover: 0.05,
             self._publish_status: 1,
             self._log_status: 30,
@@ -90,9 +91,7 @@ class BufferNode:
         due = {chore: time.monotonic() + period for chore, period in chores.items()}
         try:
             while not stop.requested:
-                # A reply to a client that has just died can fail, and that is no reason to stop.
-                with suppress(rclpy_implementation.RCLError):
-                    self._runtime.executor.spin_once(_POLL_S)
+                self._samples.responder.serve(_POLL_S)
                 now = time.monotonic()
                 if now - self._caught_up_at > _POLL_S / 2:
                     self._catch_up()
@@ -103,7 +102,11 @@ class BufferNode:
             self._finish()
         finally:
             self._controls.close()
-            self._samples.save(everything=True)
+            self._samples.close()
+
+    def _serve_controls(self) -> None:
+        with suppress(RclError, UnicodeError):  # as in `Responder`
+            self._runtime.executor.spin_once(0)
 
     def _catch_up(self) -> None:
         before = time.monotonic_ns()

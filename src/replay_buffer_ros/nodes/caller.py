@@ -6,16 +6,18 @@ import time
 import uuid
 from typing import Any
 
+from rclpy.exceptions import NameValidationException
 from std_srvs.srv import Trigger
 
 from replay_buffer_ros.errors import InvalidInputError, ServiceTimeoutError
+from replay_buffer_ros.nodes.direct import Requester
 from replay_buffer_ros.nodes.runtime import SERVICE_QOS, Runtime
 
 _FIRST_RETRY_S = 1.0
 
 
 class Caller:
-    """Has its own node and executor, so it may be used from any thread or callback."""
+    """Has its own node, so it may be used from any thread or callback."""
 
     def __init__(self, server: str, namespace: str = "", domain_id: int | None = None) -> None:
         self._server = server.rstrip("/")
@@ -26,7 +28,7 @@ class Caller:
             start_parameter_services=False,
             enable_rosout=False,
         )
-        self._clients: dict[str, Any] = {}
+        self._requesters: dict[str, Requester] = {}
         self._lock = threading.Lock()  # one call in flight, well within the QoS depth
         self._closed = False
 
@@ -34,22 +36,22 @@ class Caller:
         with self._lock:
             if self._closed:
                 raise InvalidInputError("this client is closed")
-            if name not in self._clients:
-                self._clients[name] = self._runtime.node.create_client(
-                    kind, f"{self._server}/{name}", qos_profile=SERVICE_QOS
-                )
-            client = self._clients[name]
+            if (requester := self._requesters.get(name)) is None:
+                node, service = self._runtime.node, f"{self._server}/{name}"
+                try:
+                    client = node.create_client(kind, service, qos_profile=SERVICE_QOS)
+                except NameValidationException:
+                    raise InvalidInputError(f"{self._server!r} is not a node's name") from None
+                requester = self._requesters[name] = Requester(node.context, client)
+            client = requester.client
             deadline, patience = time.monotonic() + timeout, _FIRST_RETRY_S
             while (left := deadline - time.monotonic()) > 0:
                 if not client.service_is_ready():
                     time.sleep(min(0.01, left))
-                    continue
-                future = client.call_async(request)
-                self._runtime.executor.spin_until_future_complete(future, min(patience, left))
-                if future.done():
-                    return future.result()
-                client.remove_pending_request(future)
-                patience *= 2
+                elif (response := requester.call(request, min(patience, left))) is not None:
+                    return response
+                else:
+                    patience *= 2
             service = self._runtime.node.resolve_service_name(client.srv_name)
             cause = "did not answer" if client.service_is_ready() else "was not found"
             raise ServiceTimeoutError(
@@ -62,4 +64,6 @@ class Caller:
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            while self._requesters:
+                self._requesters.popitem()[1].close()
             self._runtime.close()

@@ -107,7 +107,7 @@ class ReplayClient(BatchSource):
                 self._identity = self._local.identity
             except (ReplayBufferError, OSError):  # another host, or no permission
                 self._identity = _REMOTE
-        return interfaces.from_tensors(response.columns)
+        return interfaces.read_message(response.batch)
 
     def _fetch_statistics(self) -> Batch:
         return self._sample(interfaces.Sample.Request(statistics=True), _REMOTE)

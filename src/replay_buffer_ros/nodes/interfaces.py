@@ -1,7 +1,8 @@
 """Our ROS types, and the conversion of batches and errors to and from them."""
 
 import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,11 @@ from replay_buffer_ros.store.schema import Array
 
 provide_interfaces()
 
-from replay_buffer_ros.msg import Tensor  # noqa: E402
 from replay_buffer_ros.srv import Named, Sample, SetProvenance, UpdatePriorities  # noqa: E402
 
-__all__ = ["Named", "Sample", "SetProvenance", "Tensor", "UpdatePriorities"]
+__all__ = ["Named", "Sample", "SetProvenance", "UpdatePriorities"]
 
+_ALIGNMENT = 8
 _ERRORS: dict[int, type[ReplayBufferError]] = {
     Sample.Response.RATE_LIMITED: RateLimitedError,
     Sample.Response.NOT_READY: NotReadyError,
@@ -30,22 +31,29 @@ _ERRORS: dict[int, type[ReplayBufferError]] = {
 }
 
 
-def packed(code: str, values: Array) -> "array.array[Any]":
+def packed(code: str, *arrays: Array) -> "array.array[Any]":
     """Return the one form of a sequence that rclpy takes without visiting each element."""
     sequence = array.array(code)
-    sequence.frombytes(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    for values in arrays:
+        sequence.frombytes(values.ravel().view(np.uint8).data)
+        sequence.frombytes(bytes(-values.nbytes % _ALIGNMENT))
     return sequence
 
 
-def to_tensors(batch: Mapping[str, Array]) -> list[Any]:
-    return [
-        Tensor(name=name, dtype=v.dtype.str, shape=array.array("I", v.shape), data=packed("B", v))
-        for name, v in batch.items()
-    ]
+def fill_message(message: Any, batch: Mapping[str, Array]) -> None:
+    columns = batch.values()
+    message.names, message.dtypes = list(batch), [column.dtype.str for column in columns]
+    message.shapes = array.array("I", [n for each in columns for n in (each.ndim, *each.shape)])
+    message.data = packed("B", *columns)
 
 
-def from_tensors(tensors: Iterable[Any]) -> dict[str, Array]:
-    return {t.name: np.frombuffer(t.data, t.dtype).reshape(t.shape) for t in tensors}
+def read_message(message: Any) -> dict[str, Array]:
+    batch, sizes, offset = {}, iter(message.shapes), 0
+    for name, dtype in zip(message.names, message.dtypes, strict=True):
+        shape = tuple(islice(sizes, next(sizes)))
+        column: Array = np.ndarray(shape, dtype, message.data, offset)
+        batch[name], offset = column, offset + column.nbytes + -column.nbytes % _ALIGNMENT
+    return batch
 
 
 def report(error: Exception, response: Any) -> None:

@@ -7,25 +7,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 
 from replay_buffer_ros.errors import suggest
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.ingest.messages import Message
+from replay_buffer_ros.nodes.direct import take_raw, unspun_group
 from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
 
 _DISCOVERY_S = 3
 _FAST_DDS = b"\x01\x0f"
 _NO_SEQUENCE = (0, (1 << 64) - 1, None)
-
-
-class _Polled(ReentrantCallbackGroup):  # type: ignore[misc]
-    """Keeps subscriptions away from the executor, which costs more per message than all else."""
-
-    def can_execute(self, entity: object) -> bool:
-        return False
 
 
 @dataclass
@@ -50,7 +43,7 @@ class Listener:
         self._node = node
         self._arrivals = arrivals
         self._own_prefix: bytes | None = None
-        self._group = _Polled()
+        self._group = unspun_group()
         self._started = time.monotonic()
 
     def discover(self) -> None:
@@ -111,33 +104,26 @@ class Listener:
             return
         topic.decode = partial(deserialize_message, message_type=kind)
 
-    def drain(self) -> int:
-        """Hand over every message that has arrived, and return how many there were."""
-        return sum(self._drain(t) for t in self.topics.values() if t.subscription is not None)
+    def drain(self) -> None:
+        """Hand over every message that has arrived."""
+        for topic in self.topics.values():
+            if topic.subscription is not None:
+                self._drain(topic)
 
-    def _drain(self, topic: _Topic) -> int:
+    def _drain(self, topic: _Topic) -> None:
         subscription, latched = topic.subscription, bool(topic.offer and topic.offer[2])
-        with subscription.handle:
-            handle = subscription.handle
-            for count in range(TOPIC_DEPTH):
-                if (taken := handle.take_message(subscription.msg_type, True)) is None:
-                    return count
-                data, info = taken
-                arrival = info["received_timestamp"] or time.time_ns()
-                publisher, sequence = (
-                    info.get("publisher_gid"),
-                    info.get("publication_sequence_number"),
-                )
-                # Jazzy does not say who sent a message, so two publishers' numbers would mix.
-                if sequence in _NO_SEQUENCE or (not publisher and handle.get_publisher_count() > 1):
-                    sequence = None
-                message = Message(
-                    topic.name, info["source_timestamp"] or arrival, data, topic.decode, latched
-                )
-                self._arrivals.receive(
-                    message, arrival, publisher and bytes(publisher["data"]), sequence
-                )
-        return TOPIC_DEPTH
+        for _ in range(TOPIC_DEPTH):
+            if (taken := take_raw(subscription)) is None:
+                return
+            data, info = taken
+            arrival = info["received_timestamp"] or time.time_ns()
+            sender, sequence = info.get("publisher_gid"), info.get("publication_sequence_number")
+            # Jazzy does not say who sent a message, so two publishers' numbers would mix.
+            if sequence in _NO_SEQUENCE or (not sender and subscription.get_publisher_count() > 1):
+                sequence = None
+            sent = info["source_timestamp"] or arrival
+            message = Message(topic.name, sent, data, topic.decode, latched)
+            self._arrivals.receive(message, arrival, sender and bytes(sender["data"]), sequence)
 
     def problems(self, optional: Collection[str]) -> dict[str, str]:
         """Say, by topic, why nothing can come from it."""

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ReplayBufferError
-from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities, report, to_tensors
+from replay_buffer_ros.nodes.direct import Responder, unspun_group
+from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities, fill_message, report
 from replay_buffer_ros.nodes.local_access import LARGE_BATCH_BYTES, identity
 from replay_buffer_ros.nodes.runtime import SERVICE_QOS
 from replay_buffer_ros.sampling.batches import check_request
@@ -49,11 +50,15 @@ class SampleServices:
         self._others = others
         self._catch_up = catch_up
         self._samplers: dict[str, _Served] = {}
-        for kind, name, handler in (
-            (Sample, "sample", self._sample),
-            (UpdatePriorities, "update_priorities", self._update),
-        ):
-            node.create_service(kind, f"~/{name}", _reporting(handler), qos_profile=SERVICE_QOS)
+        options = {"qos_profile": SERVICE_QOS, "callback_group": unspun_group()}
+        services = [
+            node.create_service(kind, f"~/{name}", _reporting(handler), **options)
+            for kind, name, handler in (
+                (Sample, "sample", self._sample),
+                (UpdatePriorities, "update_priorities", self._update),
+            )
+        ]
+        self.responder = Responder(node.context, services)
 
     def _served(self, text: str) -> _Served:
         served = self._samplers.pop(text, None) or self._create(text)
@@ -90,7 +95,7 @@ class SampleServices:
         if not request.identity:
             response.paths = [str(source.buffer.path) for source in served.engine.sources]
         batch = served.engine.statistics() if request.statistics else self._draw(served, request)
-        response.columns = to_tensors(batch)
+        fill_message(response.batch, batch)
 
     def _draw(self, served: _Served, request: Any) -> Batch:
         engine, (size, count) = served.engine, check_request(request.batch_size, request.count)
@@ -112,9 +117,13 @@ class SampleServices:
         engine = self._served(request.sampler).engine
         response.stale = engine.update_priorities(request.ids, request.priorities)
 
-    def save(self, everything: bool = False) -> None:
+    def save(self, after_s: float = SAVE_PERIOD_S) -> None:
         for served in self._samplers.values():
-            self._save(served, 0 if everything else SAVE_PERIOD_S)
+            self._save(served, after_s)
+
+    def close(self) -> None:
+        self.save(after_s=0)
+        self.responder.close()
 
     def _save(self, served: _Served, after_s: float = 0) -> None:
         try:
