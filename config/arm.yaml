@@ -13,7 +13,7 @@ action:  # what the arm executed; the parts are joined in this order
   - topic: /arm_controller/joint_trajectory  # the first point's positions
     joints: [shoulder_pan, shoulder_lift, elbow, wrist]
     dtype: float32
-  - {topic: /gripper/command, when_silent: hold, dtype: float32}
+  - {topic: /gripper/command, shape: 1, when_silent: hold, dtype: float32}
 intervention:
   control: {topic: /teleop/active}  # sets the event `intervention` while a person is in control
   proposal:  # what the policy wanted

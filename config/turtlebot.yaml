@@ -7,7 +7,7 @@ observation:
     fields: [twist.twist.linear.x, twist.twist.angular.z]
     bounds: [-4, 4]  # a step with a value outside is dropped
     dtype: float32
-  scan: {topic: /scan, max_age: 0.5}  # beams with no return are stored as range_max
+  scan: {topic: /scan, shape: 360, dtype: float32, max_age: 0.5}  # no return: range_max
 action:
   topic: /cmd_vel  # Twist or TwistStamped
   fields: [linear.x, angular.z]

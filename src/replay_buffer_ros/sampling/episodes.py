@@ -2,7 +2,6 @@
 
 from replay_buffer_ros.store.population import ORDINARY, Population
 from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import TERMINATED, TRUNCATED
 
 
 class WholeEpisodes:
@@ -10,10 +9,8 @@ class WholeEpisodes:
 
     def __init__(self, steps: Population) -> None:
         self.view = view = steps.view
-        pieces = view.clips(steps.runs)
-        whole = view.read("step", pieces.starts) == 1
-        whole &= view.flags(pieces.ends - 1) & (TERMINATED | TRUNCATED) != 0
-        starts, ends = pieces.starts[whole], pieces.ends[whole]
+        episodes = view.whole_episodes(steps.runs)
+        starts, ends = episodes.starts, episodes.ends
         # An episode inside one incident is kept for ever, so it stands only for itself.
         edges = view.incidents.runs.edges
         passed = edges.searchsorted(starts, "right")

@@ -151,6 +151,6 @@ def _report_evictions(log: Log, old: Manifest, new: Manifest) -> None:
     else:
         began = old.reservoir_threshold == NO_THRESHOLD > new.reservoir_threshold
     if began:
-        logger.warning("%s is full: ordinary steps are now evicted; incidents stay", log.root)
+        logger.warning("%s is full: ordinary steps are now evicted", log.root)
     if new.evicted_incidents and not old.evicted_incidents:
         logger.warning("%s is at rare.capacity: the most common incidents now leave", log.root)

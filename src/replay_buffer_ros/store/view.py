@@ -93,6 +93,13 @@ class View:
         openings = self.first + 1 + np.flatnonzero(flags & FIRST)
         return runs - Runs.of(openings, openings + 1)
 
+    def whole_episodes(self, runs: Runs) -> Runs:
+        """The episodes that kept `runs` hold from their first step to their last."""
+        clips = self.clips(runs)
+        whole = self.read("step", clips.starts) == 1
+        whole &= self.flags(clips.ends - 1) & (TERMINATED | TRUNCATED) != 0
+        return Runs(clips.edges[whole.repeat(2)])
+
     def read(self, column: str, rows: Rows) -> Array:
         return self.placement.read(column, rows)
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from replay_buffer_ros.export.report.charts import Chart
 from replay_buffer_ros.store.population import Population
-from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import TERMINATED, TRUNCATED, Array
+from replay_buffer_ros.store.schema import TERMINATED, Array
 
 _SIZE = (530, 190)
 _MAX_DOTS = 1000
@@ -27,17 +26,15 @@ class Episodes(NamedTuple):
 def whole_episodes(population: Population) -> Episodes:
     """Those that survive only as incidents are left out: they would make the past look bad."""
     view = population.view
-    pieces = view.clips(view.retained - population.strata.excluded)
-    last_flags = view.flags(pieces.ends - 1)
-    whole = (view.read("step", pieces.starts) == 1) & (last_flags & (TERMINATED | TRUNCATED) != 0)
-    starts, ends = pieces.starts[whole], pieces.ends[whole]
+    episodes = view.whole_episodes(view.retained - population.strata.excluded)
+    starts, ends = episodes.starts, episodes.ends
     returns = None
     if view.schema.has_reward:
         returns = np.zeros(len(starts))
-        for rows in Runs.of(starts, ends).blocks(_BLOCK):
+        for rows in episodes.blocks(_BLOCK):
             owners = starts.searchsorted(rows, "right") - 1
             returns += np.bincount(owners, view.read("reward", rows), len(starts))
-    terminated = last_flags[whole] & TERMINATED != 0
+    terminated = view.flags(ends - 1) & TERMINATED != 0
     return Episodes(view.read("episode", starts), ends - starts, returns, terminated)
 
 
