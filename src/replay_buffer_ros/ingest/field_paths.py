@@ -96,7 +96,8 @@ def leaves(value: Any) -> Iterator[Any]:
     else:
         for name in field_names(value):
             if name not in _NOT_VALUES and not name.endswith("covariance"):
-                yield from leaves(getattr(value, name))
+                item = getattr(value, name)
+                yield from (item,) if type(item) is float else leaves(item)
 
 
 def numbers(value: Any) -> Array:

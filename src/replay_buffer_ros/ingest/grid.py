@@ -31,6 +31,7 @@ class Grid:
         flags = [
             message
             for track in self._builder.ends.values()
+            if track.pending
             for message in track.peek(key)
             if track.says_yes(message)
         ]
@@ -41,7 +42,7 @@ class Grid:
 
     def _edge_of_burst(self, tick: int) -> int | None:
         """Where to cut so that the tick does not part an observation from its reward and flags."""
-        for track in self._builder.readings if self._builder.outcomes else ():
+        for track in self._builder.readings:
             near = [time for time in track.times if abs(time - tick) <= self._spread]
             if len(near) == 1 and not self._is_fast(track):
                 return near[0] + self._spread if near[0] <= tick else near[0] - self._spread
@@ -51,7 +52,7 @@ class Grid:
         builder, key = self._builder, (tick, LAST)
         flag = self._end_flag(key) if builder.start else None
         if flag is None:
-            edge = self._edge_of_burst(tick)
+            edge = self._edge_of_burst(tick) if any(t.pending for t in builder.outcomes) else None
             cuts = {
                 track: track.take(key if edge is None or self._is_fast(track) else (edge, LAST))
                 for track in builder.outcomes
