@@ -1,22 +1,125 @@
 """The `export` command."""
 
-from argparse import Namespace
+from argparse import ArgumentTypeError, Namespace
+from datetime import datetime
+from decimal import Decimal
+from importlib import import_module
 
-from replay_buffer_ros.cli.common import Commands, add_command
+from replay_buffer_ros.cli.common import Commands, add_command, rate
+from replay_buffer_ros.errors import InvalidInputError
+
+# The options that only one format takes, under the names of its function's arguments.
+_FORMATS = {
+    "parquet": ("dataset", "partition_by", "append", "ray"),
+    "lerobot": ("fps", "task"),
+    "diffusion-policy": (),
+}
 
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "export", export)
-    parser.add_argument("path", metavar="DIR")
-    parser.add_argument("--out", required=True, metavar="OUT")
-    parser.add_argument("--snapshot", metavar="NAME", help="export this snapshot")
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="DIR")
+    add("--out", required=True, help="a path; for Parquet also a URI such as s3://bucket/name")
+    add("--format", choices=_FORMATS, default="parquet", help="default: parquet")
+    add("--snapshot", metavar="NAME", help="export each buffer's snapshot of this name")
+    add("--overwrite", action="store_true", help="replace an earlier export")
+
+    add = parser.add_argument_group("filters and split").add_argument
+    add("--episodes", type=_episodes, metavar="LIST", help="such as 3,10-19")
+    add("--event", action="append", metavar="NAME", help="only its steps and incidents; repeatable")
+    add("--where", action="append", type=_pair, metavar="KEY=VALUE", help="provenance; repeatable")
+    add("--since", type=_time_ns, metavar="TIME", help="ISO 8601, or seconds on the buffer's clock")
+    add("--until", type=_time_ns, metavar="TIME", help="the first time that is left out")
+    add("--mixed-rewards", action="store_true", help="allow rewards of different definitions")
+    add("--validation", type=float, default=0.0, metavar="SHARE", help="episodes to hold out, 0-1")
+    add("--seed", type=int, default=0, help="decides which episodes are held out")
+
+    add = parser.add_argument_group("parquet").add_argument
+    add("--dataset", action="store_true", default=None, help="write a directory of files")
+    add(
+        "--partition-by",
+        action="append",
+        metavar="COLUMN",
+        help="a dataset with a directory for each buffer, episode, split or provenance.KEY",
+    )
+    add("--append", action="store_true", default=None, help="add what is new to a dataset")
+    add("--ray", metavar="ADDRESS", help="read on a Ray cluster: HOST:PORT, auto or local")
+
+    add = parser.add_argument_group("lerobot").add_argument
+    add("--fps", type=rate, help="default: the buffer's step rate")
+    add("--task", metavar="TEXT", help="for steps whose provenance has no task")
 
 
 def export(arguments: Namespace) -> None:
-    """Write a buffer's transitions to Parquet."""
-    from replay_buffer_ros.export.parquet import export_parquet
-    from replay_buffer_ros.store.buffer import ReplayBuffer, full_path
+    """Write buffers' transitions as Parquet, or for LeRobot or diffusion_policy."""
+    from replay_buffer_ros.export.selection import Selection
 
-    with ReplayBuffer.open(arguments.path, snapshot=arguments.snapshot) as buffer:
-        rows = export_parquet(buffer, full_path(arguments.out))
-    print(f"wrote {rows:,} transitions to {arguments.out}")
+    options = {}
+    for owner, names in _FORMATS.items():
+        for name in names:
+            if (value := getattr(arguments, name)) is None:
+                continue
+            if owner != arguments.format:
+                raise InvalidInputError(f"--{name.replace('_', '-')} needs --format {owner}")
+            options[name] = value
+    where: dict[str, list[str]] = {}
+    for key, value in arguments.where or ():
+        where.setdefault(key, []).append(value)
+    selection = Selection(
+        episodes=arguments.episodes,
+        events=arguments.event or (),
+        where=where,
+        since_ns=arguments.since,
+        until_ns=arguments.until,
+        validation=arguments.validation,
+        seed=arguments.seed,
+        mixed_rewards=arguments.mixed_rewards,
+    )
+    module = arguments.format.replace("-", "_")
+    write = getattr(import_module(f"replay_buffer_ros.export.{module}"), f"export_{module}")
+    rows = write(
+        arguments.paths,
+        arguments.out,
+        selection,
+        snapshot=arguments.snapshot,
+        overwrite=arguments.overwrite,
+        progress=True,
+        **options,
+    )
+    # A URI may carry a key before its host.
+    scheme, separator, rest = arguments.out.partition("://")
+    print(f"wrote {rows:,} transitions to {scheme}{separator}{rest.rpartition('@')[2]}")
+
+
+def _episodes(text: str) -> list[range]:
+    spans = []
+    for part in text.split(","):
+        first, dash, last = (each.strip() for each in part.partition("-"))
+        last = last if dash else first
+        if not (first.isdecimal() and last.isdecimal() and int(first) <= int(last)):
+            raise ArgumentTypeError(f"{part!r} is not a number or a range such as 10-19")
+        spans.append(range(int(first), int(last) + 1))
+    return spans
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key.removeprefix("provenance."), value
+
+
+def _time_ns(text: str) -> int:
+    """Without a zone, a date is in local time. Decimal, because a float would lose nanoseconds."""
+    try:
+        return int(Decimal(text) * 10**9)
+    except (ArithmeticError, ValueError):
+        pass
+    try:
+        moment = datetime.fromisoformat(text)
+        return int(moment.replace(microsecond=0).timestamp()) * 10**9 + moment.microsecond * 1000
+    except (ValueError, OverflowError):
+        raise ArgumentTypeError(
+            f"{text!r} is not seconds or a time like 2026-11-03T14:00"
+        ) from None

@@ -1,14 +1,17 @@
-"""A buffer's transitions as Arrow record batches: the row logic of every tabular export."""
+"""A buffer's transitions as columns: the row logic of every export."""
 
-import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from replay_buffer_ros.store.population import Population
+from replay_buffer_ros.export.plan import Plan
+from replay_buffer_ros.export.provenance import provenance_column
+from replay_buffer_ros.export.source import Source
+from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.schema import TERMINATED, TRUNCATED, Array, Rows
+
+SPLITS = ("train", "validation")
 
 
 def arrow_column(values: Array) -> pa.Array:
@@ -19,46 +22,55 @@ def arrow_column(values: Array) -> pa.Array:
     return column
 
 
-def provenance_column(values: Sequence[Any]) -> pa.Array:
-    if all(isinstance(value, int | float | None) for value in values):
-        return pa.array(values)
-    return pa.array(
-        [v if isinstance(v, str | None) else json.dumps(v) for v in values], pa.string()
-    )
-
-
-def record_batches(population: Population, block: int) -> Iterator[pa.RecordBatch]:
-    view = population.view
-    records = [record.values for record in view.facts.provenance]
-    keys = dict.fromkeys(key for record in records for key in record)
-    provenance = {key: provenance_column([record.get(key) for record in records]) for key in keys}
-    for rows in view.transitions(population.runs, block):
-        columns = {
-            name: arrow_column(values) for name, values in _columns(population, rows).items()
-        }
-        index = view.read("provenance", rows)
-        columns |= {f"provenance.{key}": table.take(index) for key, table in provenance.items()}
+def record_batches(plan: Plan, source: Source, runs: Runs) -> Iterator[pa.RecordBatch]:
+    """Yield the transitions at `runs` in order, a bounded block at a time."""
+    records = source.view.facts.provenance
+    for rows in source.blocks(runs):
+        numbers = numeric_columns(plan, source, rows, next_observations=True)
+        columns = {name: arrow_column(values) for name, values in numbers.items()}
+        if plan.selection.validation:
+            columns["split"] = pa.array(SPLITS).take(source.held_out(rows).astype(np.int8))
+        used, index = np.unique(source.view.read("provenance", rows), return_inverse=True)
+        for key, kinds in plan.provenance_kinds.items():
+            values = [records[at].values.get(key) for at in used]
+            columns[f"provenance.{key}"] = provenance_column(values, kinds).take(index)
         yield pa.RecordBatch.from_pydict(columns)
 
 
-def _columns(population: Population, rows: Rows) -> dict[str, Array]:
-    view, schema = population.view, population.view.schema
+def numeric_columns(
+    plan: Plan, source: Source, rows: Rows, *, next_observations: bool
+) -> dict[str, Array]:
+    view = source.view
     flags, events = view.flags(rows), view.events(rows)
+    masks = {name: 1 << bit for bit, name in enumerate(view.facts.events)}
+    observations = plan.columns["observation"]
     return {
-        "id": view.facts.ids(rows),
-        **{f"observation.{n}": view.read(f"observation/{n}", rows - 1) for n in schema.observation},
+        "id": source.ids(rows),
+        **{f"observation.{n}": view.read(f"observation/{n}", rows - 1) for n in observations},
         "action": view.read("action", rows),
-        **({"reward": view.read("reward", rows)} if schema.has_reward else {}),
+        **({"reward": view.read("reward", rows)} if view.schema.has_reward else {}),
         **{
-            f"next_observation.{n}": view.read(f"observation/{n}", rows) for n in schema.observation
+            f"next_observation.{name}": view.read(f"observation/{name}", rows)
+            for name in (observations if next_observations else ())
         },
         "terminated": flags & TERMINATED != 0,
         "truncated": flags & TRUNCATED != 0,
-        **{f"extra.{name}": view.read(f"extra/{name}", rows) for name in schema.extras},
+        **{f"extra.{name}": view.read(f"extra/{name}", rows) for name in plan.columns["extras"]},
+        **({"buffer": np.full(len(rows), source.number, np.int64)} if plan.numbered else {}),
         **{
             name: view.read(name, rows).astype(np.int64) for name in ("episode", "step", "stamp_ns")
         },
-        **{f"event.{name}": events >> bit & 1 != 0 for bit, name in enumerate(view.facts.events)},
+        **{f"event.{name}": events & masks.get(name, 0) != 0 for name in plan.events},
         "rare": view.incidents.runs.contains(rows),
-        "inclusion_weight": population.inclusion_weights(rows),
+        "inclusion_weight": source.inclusion_weights(rows),
     }
+
+
+def frame_columns(plan: Plan, source: Source, rows: Rows) -> dict[str, Array]:
+    """For formats that are sequences of frames, in which each clip is an episode.
+
+    The next observation is the next frame's, so a clip that stops early counts as truncated.
+    """
+    columns = numeric_columns(plan, source, rows, next_observations=False)
+    columns["truncated"] |= ~source.clips.contains(rows + 1) & ~columns["terminated"]
+    return columns

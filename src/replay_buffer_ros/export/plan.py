@@ -1,0 +1,171 @@
+"""What the buffers of one export have in common: its columns, and its description."""
+
+import json
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from replay_buffer_ros import __version__
+from replay_buffer_ros.errors import InvalidInputError, suggest
+from replay_buffer_ros.export.provenance import kind_of
+from replay_buffer_ros.export.selection import Selection
+from replay_buffer_ros.export.source import Buffers, Cursor, Source, opened
+from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store.schema import Schema, differences
+
+METADATA_KEY = "replay_buffer_ros"
+# Provenance may change at every step, and readers limit the size of a file's metadata.
+_MAX_DESCRIBED_RECORDS = 1000
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A source without its data: all that another process needs to open it again."""
+
+    path: str
+    number: int
+    start: Cursor | None
+    stop: Cursor
+    size: int
+
+
+@dataclass
+class Plan:
+    """Small and picklable. Every file of an export has the columns that it names."""
+
+    selection: Selection
+    numbered: bool = False  # whether there is a `buffer` column
+    columns: dict[str, Any] = field(default_factory=dict)  # the schema without its definitions
+    events: list[str] = field(default_factory=list)
+    provenance_kinds: dict[str, list[str]] = field(default_factory=dict)
+    rewards: list[str] = field(default_factory=list)
+    buffers: list[dict[str, Any]] = field(default_factory=list)  # described, by number
+    members: list[Member] = field(default_factory=list)
+
+    @classmethod
+    def resumed(cls, selection: Selection, description: Mapping[str, Any]) -> Self:
+        """Go on from an earlier export, so that buffers keep their numbers and columns stay."""
+        kept = ("columns", "events", "provenance_kinds", "rewards", "buffers")
+        return cls(selection, True, **{key: description[key] for key in kept})
+
+    @property
+    def schema(self) -> Schema:
+        return Schema.parse(**self.columns)
+
+    @property
+    def size(self) -> int:
+        return sum(member.size for member in self.members)
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "version": __version__,
+            "selection": self.selection.to_json(),
+            "columns": self.columns,
+            "events": self.events,
+            "provenance_kinds": self.provenance_kinds,
+            "rewards": self.rewards,
+            "buffers": self.buffers,
+        }
+
+    def survey(
+        self, buffers: Buffers, snapshot: str | None, *, hold: bool = True, append: bool = False
+    ) -> list[Source]:
+        """Take in the buffers. With `hold`, return the very versions that were surveyed."""
+        resumed, sources = bool(self.buffers), []
+        known_keys: set[str] = set()
+        for buffer in opened(buffers, snapshot):
+            ids = [each["id"] for each in self.buffers]
+            number = ids.index(buffer.id) if append and buffer.id in ids else len(ids)
+            if any(member.number == number for member in self.members):
+                raise InvalidInputError(
+                    f"{buffer.path} is a copy or snapshot of {self.buffers[number]['path']}, "
+                    "so an incremental export cannot tell them apart"
+                )
+            start = Cursor(**self.buffers[number]["cursor"]) if number < len(ids) else None
+            source = Source(buffer, self.selection, number, start, settled=append)
+            known_keys.update(key for each in source.view.facts.provenance for key in each.values)
+            self._add(source)
+            if hold:
+                sources.append(source)
+        self.numbered |= len(self.buffers) > 1
+        _check_known("event", self.selection.events, self.events)
+        _check_known("provenance key", self.selection.where, known_keys)
+        if not self.size and not resumed:
+            names = ", ".join(member.path for member in self.members)
+            filtered = "" if self.selection == Selection() else " that pass the filters"
+            raise InvalidInputError(f"{names} holds no transitions{filtered}")
+        return sources
+
+    def _add(self, source: Source) -> None:
+        view = source.view
+        columns = view.schema.to_json()
+        definitions = columns.pop("definitions")
+        self._check_fits(source, columns, definitions)
+        self.columns = self.columns or columns
+        self.events += [name for name in view.facts.events if name not in self.events]
+        self.rewards = sorted({*self.rewards, *source.rewards}) if view.schema.has_reward else []
+        if len(self.rewards) > 1 and not self.selection.mixed_rewards:
+            raise InvalidInputError(
+                f"with {source.path} the export holds rewards of {len(self.rewards)} definitions "
+                f"({'; '.join(self.rewards)}); choose one with --where, or pass --mixed-rewards"
+            )
+        records = _records_in_use(source)
+        for values in records:
+            for key, value in values.items():
+                if kind_of(value) not in (kinds := self.provenance_kinds.setdefault(key, [])):
+                    kinds.append(kind_of(value))
+        if source.start and source.evicted:
+            _log.warning(
+                "%s evicted %d steps since the last export; export more often",
+                *(source.path, source.evicted),
+            )
+        self.buffers[source.number : source.number + 1] = [
+            {
+                "id": source.id,
+                "path": str(source.path),
+                "snapshot": source.snapshot_info,
+                "definitions": definitions,
+                "provenance": records[:_MAX_DESCRIBED_RECORDS],
+                "cursor": source.stop._asdict(),
+            }
+        ]
+        self.members.append(
+            Member(str(source.path), source.number, source.start, source.stop, source.clips.size)
+        )
+
+    def _check_fits(self, source: Source, columns: object, definitions: object) -> None:
+        if not self.buffers:
+            return
+        both = f"{self.buffers[0]['path']} and {source.path}"
+        if changed := differences(self.columns, columns):
+            raise InvalidInputError(f"{both} have different columns: {'; '.join(changed)}")
+        # Not an error, because each robot of a fleet may have its own topic names.
+        if changed := differences(self.buffers[0]["definitions"], definitions):
+            _log.warning("%s define their values differently: %s", both, changed[0])
+
+
+def provenance_pieces(source: Source) -> tuple[Runs, list[Mapping[str, Any]]]:
+    """The exported runs, cut wherever provenance changes, and the provenance of each.
+
+    Unlike in other `Runs`, one run may end where the next one starts.
+    """
+    clips, records = source.clips, source.view.facts.provenance
+    changes = np.array([record.row for record in records], np.int64)
+    inner = np.unique(changes[clips.contains(changes) & clips.contains(changes - 1)])
+    pieces = Runs(np.sort(np.concatenate((clips.edges, inner, inner))))
+    return pieces, [records[at].values for at in source.view.read("provenance", pieces.starts)]
+
+
+def _records_in_use(source: Source) -> list[Mapping[str, Any]]:
+    used = {id(values): values for values in provenance_pieces(source)[1]}
+    return list({json.dumps(values): values for values in used.values()}.values())
+
+
+def _check_known(what: str, names: Iterable[str], known: Sequence[str] | set[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InvalidInputError(f"no buffer has the {what} {name!r}; {suggest(name, known)}")

@@ -1,0 +1,36 @@
+"""Provenance values, which are any JSON, as typed columns."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+
+def kind_of(value: object) -> str:
+    if isinstance(value, bool):
+        return "bool"
+    if isinstance(value, int) and abs(value) < 1 << 63:
+        return "int" if abs(value) <= 1 << 53 else "wide int"
+    return "float" if isinstance(value, float) else "text"
+
+
+def column_type(kinds: Collection[str]) -> pa.DataType:
+    """The type that holds values of all these kinds exactly."""
+    for allowed, exact in (
+        ({"bool"}, pa.bool_()),
+        ({"int", "wide int"}, pa.int64()),
+        ({"int", "float"}, pa.float64()),
+    ):
+        if allowed.issuperset(kinds):
+            return exact
+    return pa.string()
+
+
+def as_text(value: object) -> str | None:
+    return value if isinstance(value, str | None) else json.dumps(value)
+
+
+def provenance_column(values: Sequence[Any], kinds: Collection[str]) -> pa.Array:
+    kind = column_type(kinds)
+    return pa.array([as_text(value) for value in values] if kind == pa.string() else values, kind)

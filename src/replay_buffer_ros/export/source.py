@@ -1,0 +1,156 @@
+"""One version of one buffer, narrowed to the transitions that an export takes."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.export.selection import Selection
+from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer
+from replay_buffer_ros.store.population import Population, Strata
+from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store.schema import (
+    FIRST,
+    ROW_BITS,
+    SESSION_BITS,
+    TERMINATED,
+    TRUNCATED,
+    Array,
+    Rows,
+)
+from replay_buffer_ros.store.table import block_rows
+from replay_buffer_ros.store.view import View
+
+Buffers: TypeAlias = ReplayBuffer | PathLike | Sequence[ReplayBuffer | PathLike]
+
+_BUFFER_SHIFT = ROW_BITS + SESSION_BITS
+_BUFFER_NUMBERS = 1 << (63 - _BUFFER_SHIFT)
+_log = logging.getLogger(__name__)
+
+
+class Cursor(NamedTuple):
+    """How far an export has got in a buffer."""
+
+    row: int = 0
+    transitions: int = 0  # recorded before that row
+    sessions: int = 0
+    protected_weight: float | None = None  # fixed by the first rows, so that later ones compare
+
+
+def opened(buffers: Buffers, snapshot: str | None) -> Iterator[ReplayBuffer]:
+    """Yield each buffer in turn. One given by its path is open only until the next is asked for."""
+    listed = [buffers] if isinstance(buffers, ReplayBuffer | str | os.PathLike) else buffers
+    if not listed:
+        raise InvalidInputError("there is no buffer to export")
+    seen: set[Path] = set()
+    for given in listed:
+        path = given.path if isinstance(given, ReplayBuffer) else given
+        ours = snapshot is not None or not isinstance(given, ReplayBuffer)
+        buffer = ReplayBuffer.open(path, snapshot=snapshot) if ours else given
+        assert isinstance(buffer, ReplayBuffer)
+        try:
+            if buffer.path.resolve() in seen:
+                raise InvalidInputError(f"{path} is given twice, which would double its rows")
+            seen.add(buffer.path.resolve())
+            yield buffer
+        finally:
+            if ours:
+                buffer.close()
+
+
+class Source:
+    """Stays readable after the buffer is closed, and whatever a writer does next.
+
+    Args:
+        buffer: Its newest version is taken.
+        selection: The filters.
+        number: Its place among the buffers of the export.
+        start: Where an earlier export stopped.
+        stop: Where to stop, instead of at the newest step.
+        settled: Leave out the newest step if it may yet turn out to be truncated.
+    """
+
+    def __init__(
+        self,
+        buffer: ReplayBuffer,
+        selection: Selection,
+        number: int = 0,
+        start: Cursor | None = None,
+        stop: Cursor | None = None,
+        settled: bool = False,
+    ) -> None:
+        self.path, self.id, self.snapshot_info = buffer.path, buffer.id, buffer.snapshot_info
+        self.selection, self.number, self.start = selection, number, start
+        self.view = view = buffer.view()
+        start = _after_rollback(view, start) if start else Cursor()
+        stop = stop or _newest(view, settled)
+        rows, ordinals = (
+            Runs.span(start.row, stop.row),
+            Runs.span(start.transitions, stop.transitions),
+        )
+
+        strata = Strata(view, selection.where, None)
+        period = selection.in_period(view, view.clips(view.kept) - strata.excluded & rows)
+        if period and (selection.episodes or selection.since_ns or selection.until_ns):
+            rows = Runs.span(period.starts[0], period.ends[-1])
+            ordinals = Runs.span(
+                _ordinal(view, rows.starts[0]), _ordinal(view, rows.ends[0] - 1) + 1
+            )
+        #: The transitions to export, as runs that each lie in one episode.
+        self.clips = selection.around_events(view, period)
+
+        # Weights make up for the steps evicted in the exported period, not in all of history.
+        strata.runs = (strata.runs[0] & rows, strata.runs[1] & rows, strata.runs[2] & rows)
+        strata.ordinary_ordinals &= ordinals
+        strata.excluded |= Runs.span(0) - self.clips
+        self._population = population = Population(view, strata)
+        if not selection.mixed_rewards:
+            population.check_one_reward("choose one with --where, or pass --mixed-rewards")
+        self.rewards = {name for name, runs in strata.by_reward.items() if runs & self.clips}
+
+        #: Steps of the period that left the buffer before this export.
+        self.evicted = max(sum(population.represented) - population.size, 0)
+        own = population.size / sum(population.represented) if population.size else None
+        weight = start.protected_weight or own
+        self._rescale = weight / own if weight and own else 1.0
+        self.stop = (stop if stop.row >= start.row else start)._replace(protected_weight=weight)
+
+    def blocks(self, runs: Runs) -> Iterator[Rows]:
+        return runs.blocks(block_rows(self.view.schema.row_bytes))
+
+    def ids(self, rows: Rows) -> Rows:
+        return self.view.facts.ids(rows) | self.number % _BUFFER_NUMBERS << _BUFFER_SHIFT
+
+    def inclusion_weights(self, rows: Rows) -> Array:
+        return self._population.inclusion_weights(rows) * self._rescale
+
+    def held_out(self, rows: Rows) -> Array:
+        return self.selection.held_out(self.id, self.view.read("episode", rows))
+
+
+def _newest(view: View, settled: bool) -> Cursor:
+    undecided = int(
+        settled
+        and view.end > 0
+        and not view.flags(np.array([view.end - 1]))[0] & (FIRST | TERMINATED | TRUNCATED)
+    )
+    return Cursor(view.end - undecided, view.recorded - undecided, len(view.facts.sessions))
+
+
+def _ordinal(view: View, row: int) -> int:
+    """The number of transitions before the one at a kept row."""
+    return int(row - view.read("episode", np.array([row]))[0] - 1)
+
+
+def _after_rollback(view: View, cursor: Cursor) -> Cursor:
+    """After a power loss, a new session may have written other steps to rows already exported."""
+    restart = min(view.facts.sessions[cursor.sessions :], default=cursor.row)
+    if restart >= cursor.row:
+        return cursor
+    _log.warning("the buffer lost %d exported rows in a power loss", cursor.row - restart)
+    # How many of the lost rows were transitions is unknown; each counts as one.
+    return cursor._replace(row=restart, transitions=cursor.transitions - (cursor.row - restart))

@@ -1,0 +1,84 @@
+import json
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros.cli.main import main
+
+
+@pytest.fixture
+def export(capsys):
+    """Run the command in this process. A failure must be one line, which is returned."""
+
+    def export(*arguments, fails=False):
+        code = main(["export", *map(str, arguments)])
+        printed = capsys.readouterr()
+        assert bool(code) == fails, printed
+        assert not fails or printed.err.count("\n") == 1, printed
+        return printed.err if fails else printed.out
+
+    return export
+
+
+@pytest.fixture
+def camera_buffer(tmp_path):
+    """Episodes of 3, 2 and 4 steps: one times out, one terminates, one does both at once.
+
+    A frame is pure red, except that its top left pixel's green is the state.
+    """
+    observation = {
+        "joints": ("float32", (2,)),
+        "cam": ("uint8", (4, 6, 3)),
+        "depth": ("uint16", (4, 6)),
+        "count": ("int64", ()),
+    }
+    with ReplayBuffer.create(
+        tmp_path / "camera", observation, ("float32", (1,)), definitions={"rate": 20.0}
+    ) as buffer:
+        for first, steps, task, end in (
+            (10, 3, "pick", {"truncated": True}),
+            (20, 2, "place", {"terminated": True}),
+            (30, 4, "pick", {"terminated": True, "truncated": True}),
+        ):
+            states = first + np.arange(steps + 1)
+            frames = np.zeros((steps + 1, 4, 6, 3), np.uint8)
+            frames[..., 0], frames[:, 0, 0, 1] = 255, states
+            buffer.set_provenance(task=task)
+            buffer.add_episode(
+                {
+                    "joints": np.column_stack((states, -states)),
+                    "cam": frames,
+                    "depth": 1000 * states[:, None, None] + np.arange(24).reshape(4, 6),
+                    "count": 2**53 + 1 + states,
+                },
+                states[:-1] / 4,
+                states[:-1],
+                events={"collision": states[1:] == 22},
+                stamps_ns=1_700_000_000_000_000_001 + states * 50_000_000,
+                **end,
+            )
+        yield buffer
+
+
+@pytest.fixture
+def run_in(tmp_path):
+    """Run code in the interpreter that an environment variable names, and return its JSON."""
+
+    def run_in(variable, code, *arguments):
+        if not (python := os.environ.get(variable)):
+            pytest.skip(f"set {variable} to a Python that has the package")
+        offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache"), "PYTHONPATH": ""}
+        done = subprocess.run(
+            [python, "-c", code, *map(str, arguments)],
+            env=os.environ | offline,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout.splitlines()[-1])
+
+    return run_in

@@ -1,0 +1,120 @@
+import io
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.export.lerobot import export_lerobot, writer
+from replay_buffer_ros.export.selection import Selection
+from replay_buffer_ros.store import table as store_table
+
+from support.buffers import add_step, add_steps, stored
+
+STATES = [10, 11, 12, 20, 21, 30, 31, 32, 33]
+TASKS = ["pick"] * 3 + ["place"] * 2 + ["pick"] * 4
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def document(out, name):
+    return json.loads((out / f"meta/{name}.json").read_text())
+
+
+def test_frames_episodes_and_statistics(camera_buffer, export, out, monkeypatch):
+    monkeypatch.setattr(store_table, "_BLOCK_BYTES", 2 * camera_buffer.schema.row_bytes)
+    export(camera_buffer.path, "--out", out, "--format", "lerobot")
+    frames, info = pq.read_table(out / "data").to_pydict(), document(out, "info")
+    assert list(info["features"]) == list(frames)
+    assert (info["fps"], info["total_frames"], info["splits"]) == (20, 9, {"train": "0:3"})
+    assert frames["index"] == list(range(9))
+    assert frames["frame_index"] == [0, 1, 2, 0, 1, 0, 1, 2, 3]
+    assert frames["timestamp"] == pytest.approx(np.array(frames["frame_index"]) / 20)
+    assert frames["action"] == [state / 4 for state in STATES]
+    assert frames["stamp_ns"] == stored(camera_buffer)["stamp_ns"].tolist()
+    assert np.flatnonzero(frames["next.done"]).tolist() == [4, 8]
+    assert np.flatnonzero(frames["next.truncated"]).tolist() == [2, 8]
+    images = [Image.open(io.BytesIO(each["bytes"])) for each in frames["observation.images.cam"]]
+    assert [image.getpixel((0, 0)) for image in images] == [(255, state, 0) for state in STATES]
+    episodes = pq.read_table(out / "meta/episodes").to_pydict()
+    assert episodes["dataset_to_index"] == [3, 5, 9]
+    assert episodes["tasks"] == [["pick"], ["place"], ["pick"]]
+
+    statistics = document(out, "stats")
+    assert statistics["observation.joints"]["std"] == pytest.approx([np.std(STATES)] * 2)
+    assert statistics["observation.joints"]["q50"] == [21, -21]
+    colours = statistics["observation.images.cam"]["mean"]
+    assert np.array(colours) == pytest.approx(np.c_[[1, np.mean(STATES) / 24 / 255, 0]][:, None])
+    tasks = pytest.importorskip("pandas").read_parquet(out / "meta/tasks.parquet")
+    assert tasks.index[frames["task_index"]].tolist() == TASKS
+
+
+def test_each_clip_is_an_episode_that_ends_truncated(make, out):
+    buffer = make(capacity=3, rare={"before": 1, "after": 1}, provenance={"task": "reach"})
+    add_steps(buffer, 0, 19, {5: "collision"})
+    buffer.set_provenance(task=None)
+    add_step(buffer, 20)
+    export_lerobot(buffer, out, fps=5, task="idle")
+    frames = pq.read_table(out / "data").to_pydict()
+    assert frames["observation.x"] == [3, 4, 5, 17, 18, 19]
+    assert frames["episode_index"] == [0, 0, 0, 1, 1, 1]
+    assert frames["next.truncated"] == [False, False, True] * 2
+    assert pq.read_table(out / "meta/episodes")["tasks"][1].as_py() == ["reach", "idle"]
+
+
+def test_splits_are_ranges_and_episodes_name_their_files(make, out, monkeypatch):
+    monkeypatch.setattr(writer, "_FILE_MB", 0)
+    monkeypatch.setattr(writer, "_FILES_PER_CHUNK", 7)
+    buffer, selection = make(), Selection(validation=0.5)
+    for first in range(0, 300, 10):
+        add_steps(buffer, first, first + 2)
+    export_lerobot(buffer, out, selection, fps=10)
+    held_out = np.flatnonzero(selection.held_out(buffer.id, np.arange(30))).tolist()
+    info, cut = document(out, "info"), 30 - len(held_out)
+    assert info["splits"] == {"train": f"0:{cut}", "validation": f"{cut}:30"}
+    assert pq.read_table(out / "data")["source.episode"].to_pylist()[2 * cut :: 2] == held_out
+    for episode in pq.read_table(out / "meta/episodes").to_pylist():
+        place = {name: episode[f"data/{name}"] for name in ("chunk_index", "file_index")}
+        indices = pq.read_table(out / info["data_path"].format(**place))["index"].to_pylist()
+        assert indices == list(range(episode["dataset_from_index"], episode["dataset_to_index"]))
+
+
+def test_the_rate_comes_from_the_stamps(make, out):
+    buffers = [make("fast"), make("slow")]
+    for buffer, period in zip(buffers, (33_400_000, 400_000_000), strict=True):
+        buffer.add_episode({"x": [0, 1, 2]}, [0, 0], [0, 0], stamps_ns=np.arange(3) * period)
+    with pytest.raises(InvalidInputError, match="2.5 and 30 Hz"):
+        export_lerobot(buffers, out)
+    export_lerobot(buffers[0], out)
+    assert document(out, "info")["fps"] == 30
+
+
+def test_the_lerobot_package_loads_it(camera_buffer, out, run_in):
+    export_lerobot(camera_buffer, out)
+    code = """
+import json, sys
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+data = LeRobotDataset("local/test", root=sys.argv[1], delta_timestamps={"action": [0, 0.05]})
+part = LeRobotDataset("local/test", root=sys.argv[1], episodes=[1])
+frames = [{k: v if isinstance(v, str) else v.tolist() for k, v in data[i].items()}
+          for i in range(len(data))]
+print(json.dumps([frames, data.num_episodes, data.meta.camera_keys, len(part)]))
+"""
+    frames, *counts = run_in("LEROBOT_PYTHON", code, out)
+    assert counts == [3, ["observation.images.cam"], 2]
+    found, expected = {k: [each[k] for each in frames] for k in frames[0]}, stored(camera_buffer)
+    assert found["task"] == TASKS
+    pixels = np.round(np.array(found["observation.images.cam"]) * 255).transpose(0, 2, 3, 1)
+    assert pixels.tolist() == expected["cam"].tolist()
+    assert pixels[0, 1, 1].tolist() == [255, 0, 0]
+    for name in ("joints", "depth", "count"):
+        assert found[f"observation.{name}"] == expected[name].tolist()
+    assert [state[:2] for state in found["observation.state"]] == expected["joints"].tolist()
+    assert found["next.reward"] == STATES
+    assert found["action"][0] == [2.5, 2.75]
+    assert [pad for _, pad in found["action_is_pad"]] == [at in (2, 4, 8) for at in range(9)]
