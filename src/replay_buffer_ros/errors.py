@@ -1,6 +1,7 @@
 """Every error that the package raises on purpose. Each message names its cause."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -42,6 +43,22 @@ class RateLimitedError(NotReadyError):
 
 class ServiceTimeoutError(ReplayBufferError, TimeoutError):
     """The buffer node did not answer before the deadline."""
+
+
+class MissingExtraError(ReplayBufferError, ModuleNotFoundError):
+    """An optional package is not installed."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around imports: name the command that installs a missing package."""
+    try:
+        yield
+    except ImportError as error:
+        missing = (error.name or extra).partition(".")[0]
+        raise MissingExtraError(
+            f'this needs {missing}: run pip install ".[{extra}]" in a clone'
+        ) from error
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

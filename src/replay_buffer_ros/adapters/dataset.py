@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from replay_buffer_ros.adapters.extras import needing_extra
-from replay_buffer_ros.errors import InvalidInputError, NotReadyError
+from replay_buffer_ros.errors import InvalidInputError, NotReadyError, needing_extra
 from replay_buffer_ros.sampling.batches import check_request
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.sampler import Sampler

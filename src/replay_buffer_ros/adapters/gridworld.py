@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from replay_buffer_ros.adapters.extras import needing_extra
-from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.errors import InvalidInputError, needing_extra
 from replay_buffer_ros.gridworld.world import MOVES, World, load_world
 from replay_buffer_ros.store.checks import check_choice
 from replay_buffer_ros.store.schema import Array

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, SupportsFloat
 
-from replay_buffer_ros.adapters.extras import needing_extra
 from replay_buffer_ros.adapters.spaces import Columns
-from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.errors import InvalidInputError, needing_extra
 from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer, full_path
 
 with needing_extra("gymnasium"):

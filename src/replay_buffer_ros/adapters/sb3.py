@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from replay_buffer_ros.adapters.extras import needing_extra
-from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.errors import InvalidInputError, needing_extra
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.sampler import Sampler

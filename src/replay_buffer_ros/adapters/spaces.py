@@ -6,8 +6,7 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from replay_buffer_ros.adapters.extras import needing_extra
-from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.errors import InvalidInputError, needing_extra
 from replay_buffer_ros.store import metadata
 from replay_buffer_ros.store.buffer import ReplayBuffer
 from replay_buffer_ros.store.manifest import read_manifest

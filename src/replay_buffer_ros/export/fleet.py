@@ -9,7 +9,12 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
-from replay_buffer_ros.errors import InvalidInputError, NotFoundError, ReplayBufferError
+from replay_buffer_ros.errors import (
+    InvalidInputError,
+    NotFoundError,
+    ReplayBufferError,
+    needing_extra,
+)
 from replay_buffer_ros.export.dataset import PartWriter
 from replay_buffer_ros.export.plan import Member, Plan
 from replay_buffer_ros.export.rows import record_batches
@@ -83,12 +88,8 @@ def connected(address: str | None) -> Iterator[None]:
 
 
 def _import_ray() -> Any:
-    try:
+    with needing_extra("ray"):
         import_module("ray.data")
-    except ImportError as error:
-        raise ReplayBufferError(
-            f'this needs Ray Data ({error}): run pip install ".[ray]" in a clone'
-        ) from None
     return import_module("ray")
 
 

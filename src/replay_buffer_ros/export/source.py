@@ -14,9 +14,9 @@ from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer
 from replay_buffer_ros.store.population import Population, Strata
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.schema import (
+    BUFFER_SHIFT,
     FIRST,
-    ROW_BITS,
-    SESSION_BITS,
+    MAX_BUFFERS,
     TERMINATED,
     TRUNCATED,
     Array,
@@ -27,8 +27,6 @@ from replay_buffer_ros.store.view import View
 
 Buffers: TypeAlias = ReplayBuffer | PathLike | Sequence[ReplayBuffer | PathLike]
 
-_BUFFER_SHIFT = ROW_BITS + SESSION_BITS
-_BUFFER_NUMBERS = 1 << (63 - _BUFFER_SHIFT)
 _log = logging.getLogger(__name__)
 
 
@@ -104,9 +102,7 @@ class Source:
         self.clips = selection.around_events(view, period)
 
         # Weights make up for the steps evicted in the exported period, not in all of history.
-        strata.runs = (strata.runs[0] & rows, strata.runs[1] & rows, strata.runs[2] & rows)
-        strata.ordinary_ordinals &= ordinals
-        strata.excluded |= Runs.span(0) - self.clips
+        strata.narrow(rows, ordinals, self.clips)
         self._population = population = Population(view, strata)
         if not selection.mixed_rewards:
             population.check_one_reward("choose one with --where, or pass --mixed-rewards")
@@ -123,7 +119,7 @@ class Source:
         return runs.blocks(block_rows(self.view.schema.row_bytes))
 
     def ids(self, rows: Rows) -> Rows:
-        return self.view.facts.ids(rows) | self.number % _BUFFER_NUMBERS << _BUFFER_SHIFT
+        return self.view.facts.ids(rows) | self.number % MAX_BUFFERS << BUFFER_SHIFT
 
     def inclusion_weights(self, rows: Rows) -> Array:
         return self._population.inclusion_weights(rows) * self._rescale

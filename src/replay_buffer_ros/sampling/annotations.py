@@ -8,8 +8,8 @@ import numpy as np
 from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.plan import STORED_COLUMNS
-from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source
-from replay_buffer_ros.store.schema import ROW_MASK, Array, Rows, Schema
+from replay_buffer_ros.sampling.source import Source
+from replay_buffer_ros.store.schema import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema
 from replay_buffer_ros.store.view import View
 
 

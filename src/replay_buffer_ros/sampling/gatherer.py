@@ -12,10 +12,17 @@ from replay_buffer_ros.sampling.gather import NO_LIMITS, NO_MOVES, gather
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.plan import Plan
 from replay_buffer_ros.sampling.selection import Selection
-from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source
+from replay_buffer_ros.sampling.source import Source
 from replay_buffer_ros.sampling.windows import extents
 from replay_buffer_ros.store.checks import check_choice
-from replay_buffer_ros.store.schema import ROW_MASK, Array, Rows, Schema, differences
+from replay_buffer_ros.store.schema import (
+    BUFFER_SHIFT,
+    ROW_MASK,
+    Array,
+    Rows,
+    Schema,
+    differences,
+)
 
 Batch: TypeAlias = dict[str, Array]
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from replay_buffer_ros.sampling.episodes import WholeEpisodes
 from replay_buffer_ros.sampling.priority_table import PriorityTable
-from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source
+from replay_buffer_ros.sampling.source import Source
 from replay_buffer_ros.sampling.strata import choose_strata
 from replay_buffer_ros.store import files
 from replay_buffer_ros.store.layout import PRIORITIES
 from replay_buffer_ros.store.population import ORDINARY, STRATA, Population
 from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import ROW_MASK, Array, Rows
+from replay_buffer_ros.store.schema import BUFFER_SHIFT, ROW_MASK, Array, Rows
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from replay_buffer_ros.errors import InvalidInputError, NotReadyError, RateLimit
 from replay_buffer_ros.sampling.native import kernel, random_fraction, random_state
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.prioritized import PrioritizedSelector
-from replay_buffer_ros.sampling.source import BUFFER_SHIFT, Source, check_provenance_keys
+from replay_buffer_ros.sampling.source import Source, check_provenance_keys
 from replay_buffer_ros.sampling.uniform import UniformSelector
-from replay_buffer_ros.store.schema import Array, Rows
+from replay_buffer_ros.store.schema import BUFFER_SHIFT, Array, Rows
 
 MIN_PRIORITY = 1e-6
 MAX_PRIORITY = 1e30

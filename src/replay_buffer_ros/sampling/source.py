@@ -11,11 +11,12 @@ from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.store.buffer import ReplayBuffer
 from replay_buffer_ros.store.population import Population, Strata
 from replay_buffer_ros.store.runs import FOREVER, Runs
-from replay_buffer_ros.store.schema import ROW_BITS, SESSION_BITS, Array, Rows
+from replay_buffer_ros.store.schema import (
+    BUFFER_SHIFT,
+    Array,
+    Rows,
+)
 from replay_buffer_ros.store.view import View
-
-BUFFER_SHIFT = ROW_BITS + SESSION_BITS
-MAX_BUFFERS = 1 << (63 - BUFFER_SHIFT)
 
 logger = logging.getLogger(__name__)
 

@@ -73,6 +73,13 @@ class Strata:
         )
         self.by_reward = _rows_by_reward(view)
 
+    def narrow(self, rows: Runs, ordinals: Runs, used: Runs) -> None:
+        """Count only one period, given in rows and in ordinals, and use only part of it."""
+        ordinary, protected, chosen = self.runs
+        self.runs = (ordinary & rows, protected & rows, chosen & rows)
+        self.ordinary_ordinals &= ordinals
+        self.excluded |= Runs.span(0) - used
+
     def _basis_of(self, view: View) -> tuple[object, ...]:
         facts = view.facts
         return (

@@ -10,16 +10,14 @@ from replay_buffer_ros.errors import (
     AlreadyExistsError,
     InvalidInputError,
     NotFoundError,
-    ReplayBufferError,
+    needing_extra,
 )
 from replay_buffer_ros.gridworld.experiments import forgetting, replay, retention
 from replay_buffer_ros.store.checks import check_choice
 
-try:
+with needing_extra("plot"):
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-except ImportError:
-    raise ReplayBufferError('plots need matplotlib: pip install ".[plot]"') from None
 
 _FORMATS = (".png", ".svg", ".pdf")
 

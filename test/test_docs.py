@@ -1,0 +1,67 @@
+"""The manual's snippets, configs, commands and links."""
+
+import re
+import shlex
+
+import pytest
+
+from replay_buffer_ros.cli.main import build_parser, main
+from replay_buffer_ros.ingest.config_file import load_config
+
+from support.messages import build, write_bag
+from support.processes import PROJECT_ROOT
+
+PAGES = [*PROJECT_ROOT.glob("*.md"), *PROJECT_ROOT.glob("docs/*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (PROJECT_ROOT / page).read_text(), re.M | re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "(?:sh|bash)")).replace("\\\n", "").splitlines()
+    return [
+        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("replay-buffer ")
+    ]
+
+
+@pytest.mark.parametrize("pages", [["README.md"], ["docs/sampling.md", "docs/format.md"]], ids=str)
+def test_python_snippets_run(pages, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for page in pages:
+        for snippet in blocks(page, "python"):
+            exec(snippet, names)
+    assert len(names["batch"]["id"]) == 256
+
+
+def test_the_robot_guide_from_a_bag_to_an_export(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kinds = {"/odom": "nav_msgs/Odometry", "/cmd_vel": "geometry_msgs/Twist"}
+    write_bag(
+        tmp_path / "my_bag",
+        [(1 + n / 20, t, build(k)) for n in range(40) for t, k in kinds.items()],
+    )
+    for command in commands("docs/robot.md"):
+        assert command[0] == "status" or main(command) == 0, command
+    assert (tmp_path / "week-1.parquet").exists()
+
+
+def test_configs_load_and_commands_parse(tmp_path):
+    for text in (text for page in PAGES for text in blocks(page, "yaml")):
+        (tmp_path / "config.yaml").write_text(text)
+        assert load_config(tmp_path / "config.yaml").observation
+    parsed = [build_parser().parse_args(command) for page in PAGES for command in commands(page)]
+    assert {"import_", "export", "experiment", "plan", "report"} <= {
+        each.run.__name__ for each in parsed
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
