@@ -11,10 +11,10 @@ from replay_buffer_ros.errors import InvalidInputError, needing_extra
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.sampler import Sampler
-from replay_buffer_ros.sampling.source import MAX_BUFFERS
 from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer, full_path
 from replay_buffer_ros.store.checks import check_choice, check_count
 from replay_buffer_ros.store.manifest import read_manifest
+from replay_buffer_ros.store.schema import MAX_BUFFERS
 
 with needing_extra("sb3"):
     from stable_baselines3.common import buffers as sb3
