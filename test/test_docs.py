@@ -8,6 +8,7 @@ import pytest
 from replay_buffer_ros.cli.main import build_parser, main
 from replay_buffer_ros.ingest.config_file import load_config
 
+from support.buffers import add_steps
 from support.messages import build, write_bag
 from support.processes import PROJECT_ROOT
 
@@ -33,6 +34,28 @@ def test_python_snippets_run(pages, tmp_path, monkeypatch):
         for snippet in blocks(page, "python"):
             exec(snippet, names)
     assert len(names["batch"]["id"]) == 256
+
+
+@pytest.mark.parametrize(
+    ("page", "number", "package", "result"),
+    [
+        ("docs/export.md", 0, "pyarrow", "runs.parquet"),
+        ("docs/adapters.md", 0, "torch", "ward.zarr"),
+        ("docs/adapters.md", 1, "gymnasium", "random.zarr/zarr.json"),
+        ("docs/adapters.md", 2, "stable_baselines3", "cartpole/env-0/zarr.json"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_export_and_adapter_snippets_run(
+    make, tmp_path, monkeypatch, page, number, package, result
+):
+    pytest.importorskip(package, reason=f"{package} is an optional extra")
+    monkeypatch.chdir(tmp_path)
+    for name in ("robot1", "robot2", "ward.zarr"):
+        with make(name) as buffer:
+            add_steps(buffer, 0, 9, {5: "collision"})
+    exec(blocks(page, "python")[number], {})
+    assert (tmp_path / result).exists()
 
 
 def test_the_robot_guide_from_a_bag_to_an_export(tmp_path, monkeypatch):
