@@ -75,7 +75,7 @@ def test_configs_load_and_commands_parse(tmp_path):
         (tmp_path / "config.yaml").write_text(text)
         assert load_config(tmp_path / "config.yaml").observation
     parsed = [build_parser().parse_args(command) for page in PAGES for command in commands(page)]
-    assert {"import_", "export", "experiment", "plan", "report"} <= {
+    assert {"import_", "export", "forgetting", "plan", "report"} <= {
         each.run.__name__ for each in parsed
     }
 
