@@ -2,14 +2,16 @@
 
 import json
 import random
+import re
 import shutil
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
-from std_msgs.msg import Float32, Int64MultiArray, UInt8MultiArray
+from std_msgs.msg import Float32, Float32MultiArray, Int64MultiArray, UInt8MultiArray
 
 from replay_buffer_ros import ReplayBuffer, Sampler
 from replay_buffer_ros.errors import (
@@ -23,7 +25,7 @@ from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities
 from replay_buffer_ros.nodes.local_access import LocalAccess, identity
 
 from support.buffers import fingerprint
-from support.processes import python_process
+from support.processes import python_process, wait_for
 
 LOCKSTEP = {"step": {"rate": None}}
 
@@ -253,3 +255,24 @@ def test_no_request_stops_the_node_or_reaches_other_files(rig, tmp_path):
     assert {name for name in fingerprint(tmp_path) if "/buffer/" not in name} == {
         str(tmp_path / n) for n in ("log", "config.yaml")
     }
+
+
+def test_a_learner_that_has_gone_keeps_no_evicted_chunk_on_the_disk(rig):
+    rig.start(LOCKSTEP | {"buffer": {"capacity": 4}, "rare": {"before": 0}}).advertise()
+    wide = Float32MultiArray(data=[0.0] * 16_384)  # a chunk for each row
+
+    def publish(steps):
+        for step in steps:
+            for topic, value in (("action", 0), ("reward", 0), ("state", wide)):
+                rig.publish(topic, value)
+            if step % 4 == 0:
+                rig.wait_for_steps(step)
+
+    publish(range(5))
+    for prioritized in (False, True):
+        rig.client(prioritized=prioritized, local=False).sample(1)
+    publish(range(5, 17))
+    wait_for(lambda: not (rig.path / "ring/observation/state/c.8.0").exists(), "the eviction")
+    maps = Path(f"/proc/{rig.process.pid}/maps")
+    pinned = lambda: re.search(r"/ring/.*\(deleted\)", maps.read_text())  # noqa: E731
+    wait_for(lambda: not pinned(), "the node to let go", 20)

@@ -85,7 +85,7 @@ class BufferNode:
             self._publish_status: 1,
             self._log_status: 30,
             self._recorder.note_drops: 60,
-            self._samples.save: 1,
+            self._samples.maintain: 1,
         }
         # By our own clock: ROS timers would stop with simulated time.
         due = {chore: time.monotonic() + period for chore, period in chores.items()}

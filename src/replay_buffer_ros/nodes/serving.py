@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -117,12 +118,16 @@ class SampleServices:
         engine = self._served(request.sampler).engine
         response.stale = engine.update_priorities(request.ids, request.priorities)
 
-    def save(self, after_s: float = SAVE_PERIOD_S) -> None:
+    def maintain(self) -> None:
         for served in self._samplers.values():
-            self._save(served, after_s)
+            self._save(served, SAVE_PERIOD_S)
+            # A learner that has gone away must not keep evicted chunks on the disk.
+            with suppress(ReplayBufferError, OSError):  # reported with its next request
+                served.engine.refresh()
 
     def close(self) -> None:
-        self.save(after_s=0)
+        for served in self._samplers.values():
+            self._save(served)
         self.responder.close()
 
     def _save(self, served: _Served, after_s: float = 0) -> None:

@@ -6,6 +6,7 @@ P(i) is proportional to p(i)^alpha, and w(i) = (P(i) / the smallest P in the buf
 import io
 import logging
 import zipfile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +23,21 @@ from replay_buffer_ros.store.schema import BUFFER_SHIFT, ROW_MASK, Array, Rows
 logger = logging.getLogger(__name__)
 
 
+class _Extent(NamedTuple):
+    """The rows that the tables hold."""
+
+    version: int
+    stratum_rows: tuple[Runs, ...]
+    bounds: list[tuple[int, int]]
+    counts: tuple[int, ...]
+
+
 class PrioritizedSelector:
     def __init__(self, source: Source, alpha: float, name: str | None) -> None:
         self._source = source
         self._alpha = alpha
         self._tables = [PriorityTable() for _ in STRATA]
-        self._population: Population | WholeEpisodes | None = None
+        self._held: _Extent | None = None
         self._path = None if name is None else source.buffer.path / PRIORITIES / f"{name}.npz"
 
     def draw(
@@ -60,9 +70,11 @@ class PrioritizedSelector:
 
     def _follow(self) -> Population | WholeEpisodes:
         """Make the tables hold exactly the population, moving priorities with their rows."""
-        old, new = self._population, self._source.population
-        if new is old:
-            return new
+        old, population, version = self._held, self._source.population, self._source.version
+        if old is not None and old.version == version:
+            return population
+        bounds = [population.bounds(stratum) for stratum in STRATA]
+        new = _Extent(version, population.stratum_rows, bounds, population.counts)
         changes = [_changes(old, new, stratum) for stratum in STRATA]
         moved = []
         for table, (left, _) in zip(self._tables, changes, strict=True):
@@ -83,8 +95,8 @@ class PrioritizedSelector:
         for (table, ids), masses in zip(arrivals, carried, strict=True):
             masses[masses == 0] = -(largest or 1.0)
             table.insert(ids, masses)
-        self._population = new
-        return new
+        self._held = new
+        return population
 
     def _saved(self) -> list[tuple[Rows, Array]]:
         if self._path is None or not self._path.exists():
@@ -114,14 +126,12 @@ class PrioritizedSelector:
         files.replace_durably(self._path, content.getvalue())
 
 
-def _changes(
-    old: Population | WholeEpisodes | None, new: Population | WholeEpisodes, stratum: int
-) -> tuple[Rows, Rows]:
+def _changes(old: _Extent | None, new: _Extent, stratum: int) -> tuple[Rows, Rows]:
     """Return the rows that left a stratum, and those that joined it."""
-    runs, (low, high) = new.stratum_rows[stratum], new.bounds(stratum)
+    runs, (low, high) = new.stratum_rows[stratum], new.bounds[stratum]
     if old is None:
         return runs.members(0, 0), runs.members(runs.rank(low), runs.rank(high))
-    old_low, old_high = old.bounds(stratum)
+    old_low, old_high = old.bounds[stratum]
     if old.stratum_rows is not new.stratum_rows:
         before = old.stratum_rows[stratum] & Runs.span(old_low, old_high)
         after = runs & Runs.span(low, high)

@@ -27,6 +27,8 @@ class Source:
         self.tag = number << BUFFER_SHIFT
         self._options = options
         self._warned = False
+        #: Selectors remember this and not the view, which keeps deleted chunks on the disk.
+        self.version = 0
         self.view = view = buffer.view()
         self.addresses = address_table(view.schema, view.placement)
         self._take_strata(view)
@@ -56,6 +58,7 @@ class Source:
 
     def _take_population(self, view: View) -> None:
         self.transitions = Population(view, self._strata)
+        self.version += 1
         self._population: Population | WholeEpisodes | None = None
 
     @property

@@ -19,7 +19,7 @@ _MAX_ROUNDS = 200
 class UniformSelector:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._population: object = None
+        self._version = 0
         self._stratum_rows: object = None
         self._windows = np.zeros((3, 2), np.int64)
         self._masses = np.zeros(3)
@@ -41,15 +41,15 @@ class UniformSelector:
                 self._windows[stratum] = self._bases[stratum] + low, high - low
         view = population.view
         self._ring_first = view.first if view.reservoir is None else FOREVER
-        self._population = population
+        self._version = self._source.version
         self._masses[:] = population.represented
 
     def draw(
         self, state: Array, rare_fraction: float, beta: float, ids: Rows, weights: Array
     ) -> None:
         source = self._source
-        if (population := source.population) is not self._population:
-            self._follow(population)
+        if source.version != self._version:
+            self._follow(source.population)
         unfilled = _draw(
             source.addresses, self._ring_first, self._ranks, self._offsets, self._windows,
             self._masses, rare_fraction, source.sessions, source.tag, state, ids, weights,

@@ -116,15 +116,17 @@ class Committer:
             with self._state_lock:
                 self.fit_budget()
                 view = log.view()
-            if view is self._tidied or self.failure is not None:
+            placement = (view.placement.stored_from, view.placement.rare_span)
+            state = (view.end, view.first, view.incidents, placement)
+            if state == self._tidied or self.failure is not None:
                 return
-            stored_from, rare = placement = archive(view, log.tables.rare, log.settings)
-            if placement != (view.placement.stored_from, view.placement.rare_span):
-                self.commit(placement)
+            stored_from, rare = moved = archive(view, log.tables.rare, log.settings)
+            if moved != placement:
+                self.commit(moved)
                 if log.manifest.stored_from == stored_from and log.manifest.rare == rare:
                     log.tables.ring.delete_outside(stored_from, FOREVER)
                     log.tables.rare.delete_outside(rare.first, FOREVER)
-            self._tidied = view
+            self._tidied = state
 
     def fit_budget(self) -> None:
         log = self._log
