@@ -5,18 +5,20 @@ import time
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
-from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 
 from replay_buffer_ros.errors import suggest
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
-from replay_buffer_ros.ingest.messages import Message
+from replay_buffer_ros.ingest.messages import Loss, Message
 from replay_buffer_ros.nodes.direct import take_raw, unspun_group
+from replay_buffer_ros.nodes.offers import Offer, built_differently, common_offer
 from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
 
 _DISCOVERY_S = 3
+_LATCH_S = 1  # for a latched message to come, before volatile publishers are heard too
 _FAST_DDS = b"\x01\x0f"
 _NO_SEQUENCE = (0, (1 << 64) - 1, None)
 
@@ -27,10 +29,15 @@ class _Topic:
     resolved: str
     standing: bool  # a message from before we started still counts
     subscription: Any = None
-    offer: tuple[str, bool, bool] | None = None  # the type, reliable, latched
-    decode: Any = None
-    problem: str | None = None
+    offer: Offer | None = None
+    endpoint: Any = None  # our subscription, as others see it
+    problem: str | None = None  # why its messages cannot be used
+    doubt: str | None = None
     publishers: int = 0
+    matched: int = 0  # publishers that the subscription had when it last gave a message
+    found_at: float | None = None
+    newest: int = 0  # when the last message was sent
+    heard_until: int = 0  # by earlier subscriptions
 
 
 class Listener:
@@ -48,22 +55,50 @@ class Listener:
 
     def discover(self) -> None:
         for topic in self.topics.values():
-            publishers = self._node.get_publishers_info_by_topic(topic.resolved)
-            topic.publishers = len(publishers)
-            if not publishers:
+            everyone = self._node.get_publishers_info_by_topic(topic.resolved)
+            topic.publishers = len(everyone)
+            if not everyone:
                 continue
-            offers = [publisher.qos_profile for publisher in publishers]
-            kinds = [publisher.topic_type for publisher in publishers]
-            latched = all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
-            offer = (
-                topic.offer[0] if topic.offer and topic.offer[0] in kinds else kinds[0],
-                all(o.reliability == ReliabilityPolicy.RELIABLE for o in offers),
-                latched and topic.standing,
-            )
-            if offer != topic.offer:
+            chosen = self._choose_type(topic, everyone)
+            publishers = [each for each in everyone if each.topic_type == chosen]
+            topic.found_at = topic.found_at or time.monotonic()
+            just_found = time.monotonic() - topic.found_at < _LATCH_S
+            if (offer := common_offer(publishers, topic.standing, just_found)) != topic.offer:
                 self._subscribe(topic, offer)
             if topic.subscription is not None:
+                self._check_definition(topic, publishers)
                 self._arrivals.watch(topic.name, self._host_of(publishers))
+
+    def _choose_type(self, topic: _Topic, publishers: list[Any]) -> str:
+        types = {each.topic_type for each in publishers}
+        if len(types) > 1:  # such as Twist and TwistStamped: the robot obeys only one of them
+            subscribers = self._node.get_subscriptions_info_by_topic(topic.resolved)
+            types = types & {s.topic_type for s in subscribers if not self._is_own(s)} or types
+        present = topic.offer.type_name if topic.offer else ""
+        chosen = present if present in types else min(types)
+        topic.doubt = None
+        if len(types) > 1:
+            topic.doubt = f"{topic.resolved} has types {sorted(types)}; only {chosen} is recorded"
+        return chosen
+
+    def _check_definition(self, topic: _Topic, publishers: list[Any]) -> None:
+        if topic.endpoint is None:
+            subscribers = self._node.get_subscriptions_info_by_topic(topic.resolved)
+            topic.endpoint = next(filter(self._is_own, subscribers), None)
+        strangers = built_differently(publishers, topic.endpoint) if topic.endpoint else []
+        topic.problem = None
+        if strangers:
+            topic.problem = (
+                f"node {strangers[0].node_name} publishes {topic.resolved} with another definition "
+                f"of {strangers[0].topic_type} than ours; build both from the same .msg files"
+            )
+
+    def _is_own(self, endpoint: Any) -> bool:
+        node = self._node
+        return bool(
+            endpoint.node_name == node.get_name()
+            and endpoint.node_namespace == node.get_namespace()
+        )
 
     def _host_of(self, publishers: list[Any]) -> Hashable:
         """Fast DDS begins each id with its vendor's and a hash of the host."""
@@ -71,38 +106,30 @@ class Listener:
         if len(prefixes) > 1 or not (prefix := prefixes.pop()).startswith(_FAST_DDS):
             return None
         if self._own_prefix is None:
-            for own in self._node.get_publishers_info_by_topic("/parameter_events"):
-                if (own.node_namespace, own.node_name) == (
-                    self._node.get_namespace(),
-                    self._node.get_name(),
-                ):
-                    self._own_prefix = bytes(own.endpoint_gid[:4])
+            for each in self._node.get_publishers_info_by_topic("/parameter_events"):
+                if self._is_own(each):
+                    self._own_prefix = bytes(each.endpoint_gid[:4])
         return THIS_HOST if prefix == self._own_prefix else prefix
 
-    def _subscribe(self, topic: _Topic, offer: tuple[str, bool, bool]) -> None:
+    def _subscribe(self, topic: _Topic, offer: Offer) -> None:
         if topic.subscription is not None:
             self._drain(topic)
             self._node.destroy_subscription(topic.subscription)
-        topic.offer, topic.subscription, topic.problem = offer, None, None
-        type_name, reliable, latched = offer
-        qos = QoSProfile(
-            depth=TOPIC_DEPTH,
-            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
-            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
-        )
+        topic.offer, topic.heard_until = offer, topic.newest
+        topic.subscription = topic.endpoint = None
         try:
-            package, *_, name = type_name.split("/")
+            package, *_, name = offer.type_name.split("/")
             kind = getattr(importlib.import_module(f"{package}.msg"), name)
             topic.subscription = self._node.create_subscription(
-                kind, topic.resolved, lambda _: None, qos, callback_group=self._group, raw=True
+                kind, topic.resolved, _ignore, offer.qos, callback_group=self._group, raw=True
             )
         except Exception as error:  # a missing package, or its type support
             topic.problem = (
-                f"{topic.resolved} has type {type_name}, which cannot be loaded ({error}); "
+                f"{topic.resolved} has type {offer.type_name}, which cannot be loaded ({error}); "
                 "source the workspace that has it"
             )
-            return
-        topic.decode = partial(deserialize_message, message_type=kind)
+            # Or a bumper that we cannot hear would be stored as never pressed.
+            self._arrivals.push(Loss(topic.name, time.time_ns()))
 
     def drain(self) -> None:
         """Hand over every message that has arrived."""
@@ -111,23 +138,30 @@ class Listener:
                 self._drain(topic)
 
     def _drain(self, topic: _Topic) -> None:
-        subscription, latched = topic.subscription, bool(topic.offer and topic.offer[2])
-        for _ in range(TOPIC_DEPTH):
-            if (taken := take_raw(subscription)) is None:
-                return
-            data, info = taken
+        subscription = topic.subscription
+        taken = list(islice(iter(partial(take_raw, subscription), None), TOPIC_DEPTH))
+        if not taken:
+            return
+        if (matched := subscription.get_publisher_count()) > topic.matched:
+            self._check_definition(topic, self._node.get_publishers_info_by_topic(topic.resolved))
+        topic.matched, latched = matched, bool(topic.offer and topic.offer.latched)
+        decode = partial(_decode, subscription.msg_type, topic.problem)
+        for data, info in taken:
             arrival = info["received_timestamp"] or time.time_ns()
+            sent = info["source_timestamp"] or arrival
+            if latched and sent <= topic.heard_until:  # an old goal must not replace a newer one
+                continue
             sender, sequence = info.get("publisher_gid"), info.get("publication_sequence_number")
             # Jazzy does not say who sent a message, so two publishers' numbers would mix.
-            if sequence in _NO_SEQUENCE or (not sender and subscription.get_publisher_count() > 1):
+            if sequence in _NO_SEQUENCE or (not sender and matched > 1):
                 sequence = None
-            sent = info["source_timestamp"] or arrival
-            message = Message(topic.name, sent, data, topic.decode, latched)
+            topic.newest = sent
+            message = Message(topic.name, sent, data, decode, latched)
             self._arrivals.receive(message, arrival, sender and bytes(sender["data"]), sequence)
 
     def problems(self, optional: Collection[str]) -> dict[str, str]:
         """Say, by topic, why nothing can come from it."""
-        found = {name: topic.problem for name, topic in self.topics.items() if topic.problem}
+        found = {t.name: text for t in self.topics.values() if (text := t.problem or t.doubt)}
         absent = [t for t in self.topics.values() if not t.publishers and t.name not in optional]
         if absent and time.monotonic() - self._started > _DISCOVERY_S:
             published = [
@@ -140,3 +174,13 @@ class Listener:
                 hint = suggest(topic.resolved, published) if published else "no topic is published"
                 found[topic.name] = f"nothing publishes {topic.resolved}; {hint:.300}"
         return found
+
+
+def _ignore(_: object) -> None:
+    """Messages are taken without an executor, so no callback runs."""
+
+
+def _decode(kind: type, problem: str | None, data: bytes) -> Any:
+    if problem:
+        raise ValueError(problem)
+    return deserialize_message(data, kind)

@@ -1,0 +1,119 @@
+"""Publishers that disagree with each other, or with us, about a topic."""
+
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+from geometry_msgs.msg import Twist, TwistStamped
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from std_msgs.msg import Bool, Float32
+
+from replay_buffer_ros.ingest.field_paths import UnusableError
+from replay_buffer_ros.ingest.messages import Loss
+from replay_buffer_ros.nodes import listener
+from replay_buffer_ros.nodes.runtime import Runtime
+
+from support.processes import python_process, wait_for
+
+LATCHED = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+# Announces another hash for Float32, as it would if built from an edited Float32.msg.
+EDITED_DEFINITION = """
+import ctypes, sys, time
+from std_msgs.msg import Float32
+from replay_buffer_ros.nodes.runtime import Runtime
+
+Float32.__class__.__import_type_support__()
+get_hash = ctypes.CDLL("libstd_msgs__rosidl_generator_c.so").std_msgs__msg__Float32__get_type_hash
+get_hash.restype = ctypes.c_void_p
+with open("/proc/self/mem", "r+b") as memory:
+    memory.seek(get_hash(None) + 1)
+    memory.write(b"edited")
+runtime = Runtime("driver", namespace=sys.argv[1])
+publisher = runtime.node.create_publisher(Float32, "x", 10)
+while True:
+    publisher.publish(Float32(data=1.0))
+    time.sleep(0.01)
+"""
+
+
+class Ear:
+    """A listener to the topic `x`, in place of whose `Arrivals` this collects the items."""
+
+    def __init__(self, node):
+        self.items = []
+        self.listener = listener.Listener(node, self, ["x"], standing=["x"])
+        self.topic = self.listener.topics["x"]
+        self.push = self.items.append
+
+    def watch(self, topic, host):
+        pass
+
+    def receive(self, message, *details):
+        self.items.append(message)
+
+    def until(self, condition, what):
+        wait_for(lambda: self.listener.discover() or self.listener.drain() or condition(), what)
+
+
+@pytest.fixture
+def ear(rig):
+    return Ear(rig.node)
+
+
+@pytest.fixture
+def new_node(rig):
+    with ExitStack() as stack:
+        yield lambda name: stack.enter_context(Runtime(name, namespace=rig.namespace)).node
+
+
+def test_messages_built_from_another_definition_are_never_decoded(rig, ear):
+    with python_process(EDITED_DEFINITION, rig.namespace, stdin=subprocess.DEVNULL) as driver:
+        try:
+            ear.until(lambda: len(ear.items) > 3, "messages")
+        finally:
+            driver.kill()
+    for message in ear.items:
+        with pytest.raises(UnusableError, match="another definition of std_msgs/msg/Float32"):
+            _ = message.content
+    assert "build both from the same" in ear.listener.problems([])["x"]
+
+
+def test_of_two_types_the_one_that_the_robot_hears_is_recorded(ear, new_node):
+    new_node("teleop").create_publisher(Twist, "x", 10)
+    ear.until(lambda: ear.topic.subscription, "the first publisher")
+    planner = new_node("planner").create_publisher(TwistStamped, "x", 10)
+    ear.until(lambda: ear.listener.problems([]), "the second publisher")
+    assert "only geometry_msgs/msg/Twist is recorded" in ear.listener.problems([])["x"]
+    new_node("base").create_subscription(TwistStamped, "x", print, 10)
+    ear.until(lambda: planner.publish(TwistStamped()) or ear.items, "a command")
+    assert type(ear.items[0].content) is TwistStamped
+    assert not ear.listener.problems([])
+
+
+def test_a_latched_goal_is_heard_beside_a_volatile_publisher_and_only_once(
+    rig, ear, new_node, monkeypatch
+):
+    monkeypatch.setattr(listener, "_LATCH_S", 3600)
+    script, viewer = new_node("script"), new_node("viewer")
+    latched = script.create_publisher(Float32, "x", LATCHED)
+    latched.publish(Float32(data=1.0))
+    volatile = viewer.create_publisher(Float32, "x", 10)
+    wait_for(lambda: rig.node.count_publishers("x") == 2, "both publishers")
+    ear.until(lambda: ear.items, "the latched goal")
+    monkeypatch.setattr(listener, "_LATCH_S", 0)
+    ear.until(lambda: volatile.publish(Float32(data=2.0)) or len(ear.items) > 1, "a new goal")
+    viewer.destroy_publisher(volatile)
+    ear.until(lambda: ear.topic.offer.latched, "the viewer to leave")
+    latched.publish(Float32(data=3.0))
+    ear.until(lambda: ear.items[-1].content.data == 3, "the last goal")
+    goals = [message.content.data for message in ear.items]
+    assert goals == [1, *[2] * (len(goals) - 2), 3]
+
+
+def test_a_type_that_cannot_be_loaded_counts_as_lost_messages(ear, new_node, monkeypatch):
+    new_node("bumper").create_publisher(Bool, "x", 10)
+    monkeypatch.delattr("std_msgs.msg.Bool")
+    ear.until(lambda: ear.items, "the loss")
+    assert [type(item) for item in ear.items] == [Loss]
+    assert "source the workspace that has it" in ear.listener.problems([])["x"]
