@@ -235,6 +235,16 @@ def test_an_odd_first_scan_does_not_decide_the_shape(load, tmp_path, path):
     assert_drive(path)
 
 
+def test_a_topic_with_two_types_is_not_read_as_one(load, tmp_path):
+    bag = write_bag(tmp_path / "bag", drive())
+    later = write_bag(tmp_path / "later", [(104, "/cmd_vel", build("geometry_msgs/TwistStamped"))])
+    next(later.glob("*.db3")).rename(bag / "split.db3")
+    assert (
+        "both geometry_msgs/msg/Twist and geometry_msgs/msg/TwistStamped"
+        in load(bag, fails=True).err
+    )
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

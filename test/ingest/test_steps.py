@@ -147,6 +147,24 @@ def test_one_odd_message_costs_the_steps_that_need_it(bench):
     assert "observation 'x': /x: sent shape [37], but [361] is stored" in recording.warnings[0]
 
 
+def test_an_odd_first_message_does_not_decide_the_shape(bench):
+    scans = stream("/x", 5, 100, 102.1, lambda time: vector(*[1] * (37 if time == 100 else 361)))
+    rows = bench(GRID).play(scans + stream("/cmd", 10, 100.01, 102)).rows()
+    assert ticks(rows) == list(range(3, 20))
+    assert np.shape(rows["x"]) == (17, 361)
+
+
+def test_the_joints_of_a_slow_publisher_are_part_of_the_shape(bench):
+    def joint(name):
+        return lambda time: build("sensor_msgs/JointState", name=[name], position=[len(name)])
+
+    messages = stream("/x", 200, 100, 102, joint("arm")) + stream(
+        "/x", 10, 100.15, 102, joint("jaws")
+    )
+    rows = bench(GRID).play(messages + stream("/cmd", 10, 100.01, 102)).rows()
+    assert rows["x"] == [[3, 4]] * 17
+
+
 def test_an_image_from_before_a_reset_never_starts_the_next_episode(bench):
     def frame(time):
         return raw_image(np.full((2, 2), 1 if time < 100.5 else 2, np.uint8), "mono8")

@@ -63,6 +63,7 @@ def ear(rig):
 
 @pytest.fixture
 def new_node(rig):
+    """Within one process, Fast DDS may miss a subscription that replaces one it has not seen."""
     with ExitStack() as stack:
         yield lambda name: stack.enter_context(Runtime(name, namespace=rig.namespace)).node
 
@@ -82,8 +83,8 @@ def test_messages_built_from_another_definition_are_never_decoded(rig, ear):
 def test_of_two_types_the_one_that_the_robot_hears_is_recorded(ear, new_node):
     new_node("teleop").create_publisher(Twist, "x", 10)
     ear.until(lambda: ear.topic.subscription, "the first publisher")
-    planner = new_node("planner").create_publisher(TwistStamped, "x", 10)
-    ear.until(lambda: ear.listener.problems([]), "the second publisher")
+    planner = (node := new_node("planner")).create_publisher(TwistStamped, "x", 10)
+    ear.until(lambda: ear.topic.doubt and node.count_subscribers("x"), "the second publisher")
     assert "only geometry_msgs/msg/Twist is recorded" in ear.listener.problems([])["x"]
     new_node("base").create_subscription(TwistStamped, "x", print, 10)
     ear.until(lambda: planner.publish(TwistStamped()) or ear.items, "a command")
@@ -100,7 +101,7 @@ def test_a_latched_goal_is_heard_beside_a_volatile_publisher_and_only_once(
     latched.publish(Float32(data=1.0))
     volatile = viewer.create_publisher(Float32, "x", 10)
     wait_for(lambda: rig.node.count_publishers("x") == 2, "both publishers")
-    ear.until(lambda: ear.items, "the latched goal")
+    ear.until(lambda: ear.items and viewer.count_subscribers("x"), "the latched goal")
     monkeypatch.setattr(listener, "_LATCH_S", 0)
     ear.until(lambda: volatile.publish(Float32(data=2.0)) or len(ear.items) > 1, "a new goal")
     viewer.destroy_publisher(volatile)

@@ -41,6 +41,7 @@ class BagTopic:
     count: int
     latched: bool
     connection: Connection
+    other_type: str | None = None
 
 
 class Bag:
@@ -59,10 +60,13 @@ class Bag:
         for reader in self._readers:
             for connection in reader.connections:
                 kind = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", connection.msgtype)
-                topic = BagTopic(kind, 0, _is_latched(connection), connection)
-                self.topics.setdefault(
-                    absolute(connection.topic), topic
-                ).count += connection.msgcount
+                topic = self.topics.get(name := absolute(connection.topic))
+                if topic is None or not topic.count:
+                    topic = BagTopic(kind, 0, _is_latched(connection), connection)
+                if connection.msgcount and kind != topic.type:
+                    topic.other_type = kind
+                topic.count += connection.msgcount
+                self.topics[name] = topic
 
     def __enter__(self) -> Self:
         return self
@@ -147,8 +151,10 @@ class Bag:
         return xxh3_128(b"".join(sorted(digests))).hexdigest()
 
     def decoder(self, name: str) -> Callable[[bytes], Any]:
-        """Raises UnusableError if the topic's type is unknown."""
+        """Raises UnusableError if the topic's type is unknown, or it has two."""
         topic = self.topics[name]
+        if topic.other_type:
+            raise UnusableError(f"{name} has messages of both {topic.type} and {topic.other_type}")
         definition, ros1 = topic.connection.msgdef, _storage_suffix(self._files[0]) == ".bag"
         try:
             if definition.format == MessageDefinitionFormat.NONE or not definition.data.strip():

@@ -1,10 +1,8 @@
 """Feed bags through the recorder."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 from tqdm import tqdm
@@ -14,13 +12,11 @@ from replay_buffer_ros.ingest.bags import Bag
 from replay_buffer_ros.ingest.clocks import CLOCK_TOPIC
 from replay_buffer_ros.ingest.config import Config, absolute
 from replay_buffer_ros.ingest.destination import Destination
-from replay_buffer_ros.ingest.extract import Extractor
 from replay_buffer_ros.ingest.field_paths import UnusableError
 from replay_buffer_ros.ingest.messages import Message
 from replay_buffer_ros.ingest.recorder import Recorder
 
 Warn = Callable[[str], None]
-_SHAPE_SAMPLES = 9
 
 
 @dataclass
@@ -151,9 +147,6 @@ def _replay(bag: Bag, config: Config, destination: Destination | None, skip: int
                 )
             except UnusableError as error:
                 raise InvalidInputError(f"{bag.path}: {error}") from None
-    for extractors in recorder.assembler.builder.extractors.values():
-        for extractor in extractors:
-            _find_usual_shape(bag, extractor)
     total, feed = sum(bag.topics[name].count for name in sources), recorder.input.feed
     progress = tqdm(
         bag.messages(sources), bag.path.name, total, unit=" messages", leave=False, disable=None
@@ -162,25 +155,12 @@ def _replay(bag: Bag, config: Config, destination: Destination | None, skip: int
         for topic, decode, latched in sources[name]:
             feed(Message(topic, time, data, decode, latched))
         if recorder.disk_full:  # unlike a robot, a bag can wait
-            raise DiskFullError(f"{recorder.tally.problems['disk full']}. Import again to go on")
-    recorder.input.interrupt()
+            break
+    else:
+        recorder.input.interrupt()
+    if recorder.disk_full:
+        raise DiskFullError(f"{recorder.tally.problems['disk full']}. Import again to go on")
     return recorder
-
-
-def _find_usual_shape(bag: Bag, extractor: Extractor) -> None:
-    """Keep one odd first message from deciding the shape of all the others."""
-    name = absolute(extractor.signal.topic)
-    if extractor.shape is not None or name not in bag.topics:
-        return
-    decode = bag.decoder(name)
-    first = islice(bag.messages([name]), _SHAPE_SAMPLES)
-    messages = [Message(name, time, data, decode) for time, _, data in first]
-    shapes: Counter[tuple[int, ...]] = Counter()
-    for number in range(len(messages)):
-        with suppress(UnusableError):
-            shapes[extractor.read(messages[number:] + messages[:number]).shape] += 1
-    if shapes and all(shape := shapes.most_common(1)[0][0]):
-        extractor.shape = shape
 
 
 def _checked(result: BagResult) -> BagResult:

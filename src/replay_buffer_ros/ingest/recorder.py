@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from replay_buffer_ros.ingest.field_paths import UnusableError
 from replay_buffer_ros.ingest.messages import LAST
 from replay_buffer_ros.ingest.steps import Moment, Step
 from replay_buffer_ros.ingest.tally import Tally
+from replay_buffer_ros.ingest.usual_shape import ShapeGate
 from replay_buffer_ros.store.buffer import ReplayBuffer
 
 
@@ -56,9 +58,12 @@ class Recorder:
         self._stored_any = False
         self._resumed = False
         self.assembler = Assembler(config, self)
-        self.input = with_clock(config, self.assembler, self)
+        extractors = self.assembler.builder.extractors
         if destination is not None:
-            destination.attach(self.assembler.builder.extractors)
+            destination.attach(extractors)
+        self.input = ShapeGate(
+            with_clock(config, self.assembler, self), chain.from_iterable(extractors.values())
+        )
 
     def _function(self, expression: str | None, reference: str | None) -> StepFunction:
         if expression is None:

@@ -42,7 +42,7 @@ def survey(bag: Bag) -> list[TopicSurvey]:
         try:
             decoders[name] = bag.decoder(name)
         except UnusableError:
-            topic.problem = "unknown type"
+            topic.problem = "two types" if bag.topics[name].other_type else "unknown type"
     times: dict[str, list[int]] = defaultdict(list)
     total = sum(topic.count for topic in topics.values())
     for time, name, data in tqdm(bag.messages(topics), total=total, leave=False, disable=None):
