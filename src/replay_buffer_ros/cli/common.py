@@ -36,6 +36,15 @@ def rate(text: str) -> float:
     return value
 
 
+def probability(text: str) -> float:
+    """A chance above 0, which may be written 1/2000."""
+    above, _, below = text.partition("/")
+    value = float(above) / (float(below or 1) or float("nan"))
+    if not 1e-15 <= value <= 1:
+        raise ValueError(text)
+    return value
+
+
 def warn(text: str) -> None:
     print(f"warning: {text}", file=sys.stderr)
 
@@ -53,3 +62,7 @@ def format_bytes(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} TB"
+
+
+def format_one_in(chance: float) -> str:
+    return f"1 in {1 / chance:,.6g}" if chance > 1e-5 else f"1 in {1 / chance:,.0f}"

@@ -76,6 +76,8 @@ def _compile(share: Path, sources: list[Path], built: Path) -> None:
         ("CMAKE_PREFIX_PATH", sys.prefix),
     ):
         environment[name] = os.pathsep.join(filter(None, (first, environment.get(name))))
+    if shutil.which("ninja", path=environment["PATH"]):
+        environment["CMAKE_GENERATOR"] = "Ninja"
     with tempfile.TemporaryDirectory(dir=built.parent, ignore_cleanup_errors=True) as scratch:
         for source in sources:  # CMake refuses a source directory that has the venv inside it
             copy = Path(scratch, "source", source.relative_to(share))
@@ -89,18 +91,11 @@ def _compile(share: Path, sources: list[Path], built: Path) -> None:
             "CMAKE_INSTALL_RPATH": "$ORIGIN",
             "Python3_EXECUTABLE": sys.executable,
         }
+        definitions = [f"-D{key}={value}" for key, value in options.items()]
         for arguments in (
-            [
-                "-S",
-                "source",
-                "-B",
-                "build",
-                *(f"-D{key}={value}" for key, value in options.items()),
-            ],
+            ["-S", "source", "-B", "build", *definitions],
             ["--build", "build", "--target", "install", "--parallel", str(os.cpu_count() or 1)],
         ):
-            if shutil.which("ninja", path=environment["PATH"]):
-                environment["CMAKE_GENERATOR"] = "Ninja"
             result = subprocess.run(
                 ["cmake", *arguments], cwd=scratch, env=environment, capture_output=True, text=True
             )

@@ -29,22 +29,14 @@ def local_environment() -> dict[str, str]:
 
 def run_nodes(specs: Sequence[NodeSpec], stop: Stop) -> None:
     """Return when the run has ended or `stop` is requested. Raise if a node failed."""
-    namespace = f"/replay_demo_{uuid.uuid4().hex[:8]}"
+    remapping = ["--ros-args", "-r", f"__ns:=/replay_demo_{uuid.uuid4().hex[:8]}"]
     environment = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "[{name}] {message}"} | local_environment()
     prctl = ctypes.CDLL(None).prctl
     children: dict[str, subprocess.Popen[bytes]] = {}
     try:
         for spec in specs:
             children[spec.name] = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-m",
-                    "replay_buffer_ros",
-                    *spec.arguments,
-                    "--ros-args",
-                    "-r",
-                    f"__ns:={namespace}",
-                ],
+                [sys.executable, "-m", "replay_buffer_ros", *spec.arguments, *remapping],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 # Ctrl-C comes to us alone, so we can stop them in order; if we die, so do they.

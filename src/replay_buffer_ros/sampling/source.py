@@ -11,11 +11,7 @@ from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.store.buffer import ReplayBuffer
 from replay_buffer_ros.store.population import Population, Strata
 from replay_buffer_ros.store.runs import FOREVER, Runs
-from replay_buffer_ros.store.schema import (
-    BUFFER_SHIFT,
-    Array,
-    Rows,
-)
+from replay_buffer_ros.store.schema import BUFFER_SHIFT, Array, Rows
 from replay_buffer_ros.store.view import View
 
 logger = logging.getLogger(__name__)

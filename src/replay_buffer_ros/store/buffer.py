@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike
 from replay_buffer_ros.errors import InvalidInputError, NotFoundError
 from replay_buffer_ros.store import files, snapshots
 from replay_buffer_ros.store.checks import check_choice, check_count
+from replay_buffer_ros.store.creation import create_buffer
 from replay_buffer_ros.store.encoding import Encoder
 from replay_buffer_ros.store.journal import plain_json
-from replay_buffer_ros.store.layout import changed_settings, create_buffer, plan_buffer
+from replay_buffer_ros.store.layout import changed_settings, plan_buffer
 from replay_buffer_ros.store.lock import WriterLock, has_writer
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.manifest import FORMAT_VERSION, read_manifest

@@ -1,4 +1,4 @@
-"""The tables of a buffer, the sizes of their chunks, and the creation of an empty buffer."""
+"""The tables of a buffer, and the sizes of their chunks."""
 
 import uuid
 from collections.abc import Mapping
@@ -7,12 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from replay_buffer_ros.errors import AlreadyExistsError, InvalidInputError
-from replay_buffer_ros.store import files, metadata
+from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.store.checks import check_choice
 from replay_buffer_ros.store.incidents import INCIDENT
 from replay_buffer_ros.store.journal import BYTES
-from replay_buffer_ros.store.lock import WriterLock
 from replay_buffer_ros.store.manifest import Manifest
 from replay_buffer_ros.store.schema import MAX_FIELD_BYTES, Array, Field, Rows, Schema
 from replay_buffer_ros.store.settings import Settings
@@ -125,36 +123,3 @@ def _check_fit(manifest: Manifest, settings: Settings) -> None:
             f"capacity is {settings.capacity:,}, but at most {most:,} of this buffer's rows can "
             "be mapped into memory"
         )
-
-
-def check_vacant(root: Path) -> None:
-    """Refuse a path that holds anything but what an interrupted creation leaves."""
-    if (root / metadata.NAME).exists():
-        raise AlreadyExistsError(f"{root} already holds a buffer; open it with mode='a' to append")
-    nearest = next(path for path in (root, *root.parents) if path.exists())
-    if not nearest.is_dir():
-        raise InvalidInputError(f"cannot create a buffer at {root}: {nearest} is a file")
-    for path in root.rglob("*"):
-        top = path.relative_to(root).parts[0]
-        ours = path.is_dir() or path.name in (metadata.NAME, "writer.lock")
-        if not (top in _FLOOR_BYTES and ours) and top != "lost+found" and path.suffix != ".partial":
-            raise AlreadyExistsError(f"{root} is not empty ({path.name}) and is not a buffer")
-
-
-def create_buffer(root: Path, manifest: Manifest) -> WriterLock:
-    """Write an empty buffer and return its lock. The root document comes last."""
-    check_vacant(root)
-    with files.explaining_full_disk(root):
-        (root / "journal").mkdir(parents=True, exist_ok=True)
-        lock = WriterLock(root)
-        try:
-            check_vacant(root)
-            for table in Tables.at(root, manifest):
-                table.create()
-            files.sync_tree(root)
-            manifest.write(root)
-            files.sync(root.parent)
-        except BaseException:
-            lock.release()
-            raise
-    return lock
