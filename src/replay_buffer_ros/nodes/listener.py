@@ -171,7 +171,10 @@ class Listener:
                 and self._node.count_publishers(name)
             ]
             for topic in absent:
+                if topic.resolved in published:  # since the last `discover`
+                    continue
                 hint = suggest(topic.resolved, published) if published else "no topic is published"
+                hint = "its publisher has gone" if topic.found_at else hint
                 found[topic.name] = f"nothing publishes {topic.resolved}; {hint:.300}"
         return found
 

@@ -18,12 +18,9 @@ def check_vacant(root: Path) -> None:
         raise InvalidInputError(f"cannot create a buffer at {root}: {nearest} is a file")
     for path in root.rglob("*"):
         top = path.relative_to(root).parts[0]
-        ours = path.is_dir() or path.name in (metadata.NAME, "writer.lock")
-        if (
-            not (top in Tables._fields and ours)
-            and top != "lost+found"
-            and path.suffix != ".partial"
-        ):
+        skeleton = path.is_dir() or path.name in (metadata.NAME, "writer.lock")
+        ours = (top in Tables._fields and skeleton) or path.suffix == ".partial"
+        if not ours and top != "lost+found":
             raise AlreadyExistsError(f"{root} is not empty ({path.name}) and is not a buffer")
 
 
