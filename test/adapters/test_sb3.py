@@ -82,9 +82,14 @@ def test_it_returns_the_very_samples_of_the_stock_buffer(path, algorithm, policy
     np.testing.assert_array_equal(ours, stock)
 
 
-def test_n_step_returns_are_those_of_the_stock_buffer(path):
+def clipped_cartpoles():
+    return VecNormalize(short_cartpoles(), clip_reward=0.5)
+
+
+@pytest.mark.parametrize("envs", [short_cartpoles, clipped_cartpoles])
+def test_n_step_returns_are_those_of_the_stock_buffer(path, envs):
     def run(**buffer):
-        model = DQN("MlpPolicy", short_cartpoles(), learning_starts=999, seed=0, **buffer)
+        model = DQN("MlpPolicy", envs(), learning_starts=999, seed=0, **buffer)
         return sampled(model.learn(150))[0]
 
     ours, stock = run(**on_disk(path, n_steps=3, gamma=0.9)), run(n_steps=3, gamma=0.9)

@@ -76,7 +76,7 @@ class DiskReplayBuffer(sb3.ReplayBuffer):  # type: ignore[misc]
         Options.parse(self._options)
         self._was_opened = False
         self._buffers: list[ReplayBuffer] = []
-        self._sampler: Sampler | None = None
+        self._samplers: dict[Any, Sampler] = {}  # by the VecNormalize that scales their rewards
         # For each environment, the observation that would continue its episode.
         self._awaited: list[list[bytes] | None] = []
 
@@ -103,6 +103,7 @@ class DiskReplayBuffer(sb3.ReplayBuffer):  # type: ignore[misc]
         if earlier := sum(map(len, buffers)):
             logger.warning("continuing with the %d steps in %s", earlier, self.paths[0].parent)
         self._buffers, self._awaited, self._was_opened = buffers, [None] * self.n_envs, True
+        self._samplers = {}
 
     def add(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Sequence[Any]
@@ -125,9 +126,7 @@ class DiskReplayBuffer(sb3.ReplayBuffer):  # type: ignore[misc]
                 self._awaited[env] = [each.tobytes() for each in end.values()]
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
-        if self._sampler is None:
-            self._sampler = Sampler(self.buffers, **self._options)
-        batch = self._sampler.sample(batch_size)
+        batch = self._draw(batch_size, env)
         actions = batch["action"].astype(self._maybe_cast_dtype(batch["action"].dtype), copy=False)
         kind = DictReplayBufferSamples if isinstance(self.obs_shape, dict) else ReplayBufferSamples
         return kind(
@@ -135,10 +134,26 @@ class DiskReplayBuffer(sb3.ReplayBuffer):  # type: ignore[misc]
             self._tensor(actions.reshape(-1, self.action_dim)),
             self._observations(batch, "next_observation", env),
             self._tensor(batch["terminated"][:, None].astype(np.float32)),
-            self._tensor(self._normalize_reward(batch["reward"][:, None], env)),
+            self._tensor(batch["reward"][:, None]),
             # None leaves the discount to the model, whose gamma need not be known here.
             self._tensor(batch["discount"][:, None]) if self._options["n_step"] > 1 else None,
         )
+
+    def _draw(self, batch_size: int, env: Any) -> Batch:
+        """VecNormalize clips rewards, so it must see each one before a return adds them up."""
+        buffers = self.buffers
+        stepwise = env if self._options["n_step"] > 1 else None
+        if stepwise not in self._samplers:
+
+            def normalized(steps: Batch) -> Any:
+                return self._normalize_reward(steps["reward"], stepwise)
+
+            reward_fn = None if stepwise is None else normalized
+            self._samplers[stepwise] = Sampler(buffers, reward_fn=reward_fn, **self._options)
+        batch = self._samplers[stepwise].sample(batch_size)
+        if stepwise is None:
+            batch["reward"] = self._normalize_reward(batch["reward"], env)
+        return batch
 
     def _observations(self, batch: Batch, prefix: str, env: Any) -> Any:
         if not isinstance(self.obs_shape, dict):
@@ -162,7 +177,7 @@ class DiskReplayBuffer(sb3.ReplayBuffer):  # type: ignore[misc]
 
     def close(self) -> None:
         """Commit and release the buffers. They are opened again when needed."""
-        buffers, self._buffers, self._sampler = self._buffers, [], None
+        buffers, self._buffers, self._samplers = self._buffers, [], {}
         for buffer in buffers:
             buffer.close()
 
@@ -170,4 +185,4 @@ class DiskReplayBuffer(sb3.ReplayBuffer):  # type: ignore[misc]
         """`save_replay_buffer` writes only a pointer: the steps are on disk already."""
         for buffer in self._buffers:
             buffer.flush()
-        return self.__dict__ | {"_buffers": [], "_sampler": None}
+        return self.__dict__ | {"_buffers": [], "_samplers": {}}
