@@ -80,10 +80,10 @@ def usage_by_version(view: View, incident_rows: Rows) -> dict[str | None, Usage]
 
     kept, kept_s = np.zeros(count), np.zeros(count)
     for rows in view.transitions(view.kept):
-        kept += totals(rows)
-        kept_s += totals(
-            rows, (view.read("stamp_ns", rows) - view.read("stamp_ns", rows - 1)) / 1e9
-        )
+        seconds = (view.read("stamp_ns", rows) - view.read("stamp_ns", rows - 1)) / 1e9
+        timed = seconds >= 0  # a step in which the clock was set back counts like an evicted one
+        kept += totals(rows[timed])
+        kept_s += totals(rows[timed], seconds[timed])
     rate = step_rate(view)
     # Evicted steps have no stamps any more, so they count as long as the kept ones.
     usual_s = 1 / rate if rate else kept_s.sum() / max(kept.sum(), 1)

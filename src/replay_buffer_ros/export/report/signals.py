@@ -14,7 +14,6 @@ MAX_OBSERVATIONS = 6
 MAX_CAMERAS = 3
 MAX_COMPONENTS = 8
 _CHANNELS = (1, 3, 4)
-_SMALLEST_IMAGE = 8
 _LARGEST = 1e300  # beyond it, the width of an axis would overflow
 
 
@@ -79,7 +78,8 @@ def channel_axis(field: Field) -> int | None:
     """Where an image has its channels (2 if it has none), or None for anything else."""
     shape = (*field.shape, 1) if len(field.shape) == 2 else field.shape
     for axis in (2, 0) if len(shape) == 3 else ():
-        if shape[axis] in _CHANNELS and min(shape[:axis] + shape[axis + 1 :]) >= _SMALLEST_IMAGE:
+        plane = Field(field.dtype, shape[:axis] + shape[axis + 1 :])
+        if shape[axis] in _CHANNELS and plane.is_image:
             return axis
     return None
 
