@@ -1,53 +1,57 @@
 import subprocess
-import sys
 import tomllib
 
+import numpy as np
 import pytest
 
-from support.buffers import add_steps
-from support.processes import PROJECT_ROOT
+from replay_buffer_ros import ReplayBuffer
 
-OPTIONAL = ["gymnasium", "torch", "stable_baselines3", "matplotlib", "ray", "rclpy"]
+from support.processes import PROJECT_ROOT, python_process
 
-
-def python(code, *arguments):
-    command = [sys.executable, "-c", code, *map(str, arguments)]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=200)
-    assert run.returncode == 0, run.stderr
-    return run.stdout.splitlines()
-
-
-def test_the_library_and_the_report_import_no_optional_package(make, path, tmp_path):
-    add_steps(make(), 0, 5, events={3: "collision"})
-    code = f"""
+NEEDS = {
+    "ReplayDataset": ("torch", "torch"),
+    "RecordToBuffer": ("gymnasium", "gymnasium"),
+    "GridworldEnv": ("gymnasium", "gymnasium"),
+    "DiskReplayBuffer": ("stable_baselines3", "sb3"),
+}
+ON_A_BASE_INSTALL = f"""
 import sys
+from importlib.abc import MetaPathFinder
+
+NEVER_IMPORTED = {{"gymnasium", "torch", "stable_baselines3", "matplotlib", "ray", "rclpy"}}
+asked = set()
+
+class Absent(MetaPathFinder):
+    def find_spec(self, name, path, target=None):
+        if name in (*NEVER_IMPORTED, "pandas", "polars", "lerobot"):
+            asked.add(name)
+            raise ModuleNotFoundError(name=name)
+
+sys.meta_path.insert(0, Absent())
 from replay_buffer_ros import ReplayBuffer, Sampler, adapters
 from replay_buffer_ros.cli.main import main
-assert main(["report", sys.argv[1], "--out", sys.argv[2]]) == 0
-print([name for name in {OPTIONAL} if name in sys.modules])
-"""
-    assert python(code, path, tmp_path / "report.html")[-1] == "[]"
 
-
-def test_a_missing_package_is_named_with_an_extra_that_installs_it():
-    needs = {
-        "ReplayDataset": ("torch", "torch"),
-        "RecordToBuffer": ("gymnasium", "gymnasium"),
-        "GridworldEnv": ("gymnasium", "gymnasium"),
-        "DiskReplayBuffer": ("stable_baselines3", "sb3"),
-    }
-    code = f"""
-import sys
-sys.modules.update(dict.fromkeys({OPTIONAL}))  # importing these now fails
-from replay_buffer_ros import adapters
-for name in {list(needs)}:
+path, out = sys.argv[1:]
+assert main(["report", path, "--out", out + "/report"]) == 0
+for name in ("parquet", "lerobot", "diffusion-policy"):
+    assert main(["export", path, "--out", out + "/" + name, "--format", name]) == 0
+assert not asked & NEVER_IMPORTED, asked
+for name in {list(NEEDS)}:
     try:
         getattr(adapters, name)
     except ImportError as error:
         print(error)
 """
+
+
+def test_only_adapters_need_optional_packages_and_they_name_their_extra(path, tmp_path):
+    with ReplayBuffer.create(path, {"cam": ("uint8", (8, 8, 3))}, ("int8", ())) as buffer:
+        buffer.add_episode({"cam": np.zeros((3, 8, 8, 3))}, [0, 0], [0, 0], events={"hit": [0, 1]})
+    process = python_process(ON_A_BASE_INSTALL, path, tmp_path, stdout=subprocess.PIPE)
+    messages = process.communicate(timeout=200)[0].splitlines()[-len(NEEDS) :]
+    assert process.returncode == 0
     project = tomllib.loads((PROJECT_ROOT / "pyproject.toml").read_text())["project"]
-    for message, (package, extra) in zip(python(code), needs.values(), strict=True):
+    for message, (package, extra) in zip(messages, NEEDS.values(), strict=True):
         assert f'needs {package}: run pip install ".[{extra}]"' in message
         assert project["optional-dependencies"][extra][0].startswith(package.replace("_", "-"))
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from replay_buffer_ros.gridworld.world import load_world
 from support.processes import PROJECT_ROOT
 
 gymnasium = pytest.importorskip("gymnasium", reason='needs pip install ".[gymnasium]"')
+EXAMPLES = PROJECT_ROOT / "examples"
 WARD = load_world("ward")
 
 
@@ -28,22 +30,30 @@ def record_random_steps(path, steps, **settings):
 
 
 def run_example(name, *arguments):
-    """Return the first line that it prints, and the true value of its policy."""
-    command = [sys.executable, PROJECT_ROOT / "examples" / name, *map(str, arguments)]
+    command = [sys.executable, EXAMPLES / name, *map(str, arguments)]
     one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     run = subprocess.run(command, capture_output=True, text=True, timeout=200, env=one_thread)
     assert run.returncode == 0, run.stderr
-    headline, *rows = run.stdout.splitlines()
-    policy = np.array([[max("^>v<".find(cell), 0) for cell in row.split()] for row in rows])
-    return headline, WARD.value(policy)
+    return run.stdout
 
 
-def test_the_offline_learner_is_not_misled_by_protected_collisions(path, tmp_path):
+def true_value(printed):
+    rows = printed.splitlines()[1:]
+    policy = [[max("^>v<".find(cell), 0) for cell in row.split()] for row in rows]
+    return WARD.value(np.array(policy))
+
+
+def test_the_offline_learner_is_not_misled_by_protected_collisions(
+    path, tmp_path, monkeypatch, capsys
+):
     record_random_steps(path, 60_000, capacity=10_000)
     assert main(["export", str(path), "--out", str(tmp_path / "ward.parquet")]) == 0
-    headline, value = run_example("offline_from_parquet.py", tmp_path / "ward.parquet")
-    assert value >= WARD.good
-    assert float(re.search(r"worth (\S+)\.", headline)[1]) == pytest.approx(3.31, abs=0.7)
+    capsys.readouterr()
+    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "ward.parquet")])
+    runpy.run_path(str(EXAMPLES / "offline_from_parquet.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert true_value(printed) >= WARD.good
+    assert float(re.search(r"worth (\S+)\.", printed)[1]) == pytest.approx(3.31, abs=0.7)
 
 
 def test_the_neural_learner_learns_the_ward_from_the_service(tmp_path):
@@ -55,9 +65,9 @@ def test_the_neural_learner_learns_the_ward_from_the_service(tmp_path):
     try:
         rig.start({"serve": {"ward": str(tmp_path / "ward")}})
         server = f"{rig.namespace}/replay_buffer"
-        _, value = run_example(
+        printed = run_example(
             "neural_on_service.py", "--server", server, "--buffer", "ward", "--updates", 1000
         )
     finally:
         rig.close()
-    assert value >= WARD.good
+    assert true_value(printed) >= WARD.good

@@ -23,8 +23,8 @@ def export(capsys):
     return export
 
 
-@pytest.fixture
-def camera_buffer(tmp_path):
+@pytest.fixture(scope="session")
+def camera_buffer(tmp_path_factory):
     """Episodes of 3, 2 and 4 steps: one times out, one terminates, one does both at once.
 
     A frame is pure red, except that its top left pixel's green is the state.
@@ -35,9 +35,8 @@ def camera_buffer(tmp_path):
         "depth": ("uint16", (4, 6)),
         "count": ("int64", ()),
     }
-    with ReplayBuffer.create(
-        tmp_path / "camera", observation, ("float32", (1,)), definitions={"rate": 20.0}
-    ) as buffer:
+    path, action = tmp_path_factory.mktemp("shared") / "camera", ("float32", (1,))
+    with ReplayBuffer.create(path, observation, action, definitions={"rate": 20.0}) as buffer:
         for first, steps, task, end in (
             (10, 3, "pick", {"truncated": True}),
             (20, 2, "place", {"terminated": True}),
@@ -60,6 +59,8 @@ def camera_buffer(tmp_path):
                 stamps_ns=1_700_000_000_000_000_001 + states * 50_000_000,
                 **end,
             )
+        buffer.snapshot("v1")
+    with ReplayBuffer.open(path) as buffer:
         yield buffer
 
 

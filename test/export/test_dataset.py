@@ -1,11 +1,17 @@
+import errno
+import fcntl
 import shutil
+from types import SimpleNamespace
 
+import pyarrow as pa
+import pyarrow.dataset as pa_dataset
 import pyarrow.parquet as pq
 import pytest
 
 from replay_buffer_ros import ReplayBuffer
-from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.export import dataset
+from replay_buffer_ros.errors import InvalidInputError, WriterBusyError
+from replay_buffer_ros.export import dataset, lock
+from replay_buffer_ros.export.destination import Destination
 from replay_buffer_ros.export.parquet import export_parquet
 from replay_buffer_ros.export.selection import Selection
 
@@ -45,6 +51,32 @@ def test_partitions_follow_a_label_that_changes_within_an_episode(make, out):
     assert labels == {1: "../up", 2: "../up", 3: "wipe", 4: None}
 
 
+def test_labels_in_other_scripts_fit_and_endless_ones_are_named(make, out):
+    buffer, labels = make(), ["杯/" * 30, "half a character \ud83d"]
+    for label in labels:
+        buffer.set_provenance(task=label)
+        add_steps(buffer, 0, 1)
+    export_parquet(buffer, out, partition_by=["provenance.task"])
+    assert set(column(out, "provenance.task")) == {labels[0], r"half a character \ud83d"}
+    buffer.set_provenance(task="x" * 300)
+    add_step(buffer, 2)
+    with pytest.raises(InvalidInputError, match="provenance.task=xxx.* is too long"):
+        export_parquet(buffer, out, partition_by=["provenance.task"], overwrite=True)
+
+
+def test_the_documented_readers_keep_labels_that_look_like_numbers(make, out):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    buffer, labels, name = make(), ["1.1", "1.10", None], "provenance.version"
+    for label in labels:
+        buffer.set_provenance(version=label)
+        add_steps(buffer, 0, 1)
+    export_parquet(buffer, out, partition_by=[name])
+    assert polars.read_parquet(out, hive_schema={name: polars.String})[name].to_list() == labels
+    hive = pa_dataset.partitioning(pa.schema({name: pa.string()}), flavor="hive")
+    found = pandas.read_parquet(out, partitioning=hive)[name]
+    assert found.fillna("unset").tolist() == ["1.1", "1.10", "unset"]
+
+
 def test_increments_add_up_to_a_whole_export(make, out, tmp_path):
     buffer = make()
     add_steps(buffer, 0, 3)
@@ -73,6 +105,47 @@ def test_weights_make_up_only_for_steps_that_no_increment_has(make, out, caplog)
     export_parquet(buffer, out, append=True)
     assert column(out, "inclusion_weight")[30:] == pytest.approx([1] * 2 + [2] * 12)
     assert "evicted 12 steps" in caplog.text
+
+
+def test_an_increment_of_a_reservoir_leaves_a_coming_lead_up_for_the_next(make, out):
+    buffer = make(retention="reservoir", capacity=10, rare={"before": 8, "after": 0})
+    add_steps(buffer, 0, 200)
+    export_parquet(buffer, out, append=True)
+    add_step(buffer, 201, events=["collision"], terminated=True)
+    export_parquet(buffer, out, append=True)
+    assert column(out)[-9:] == list(range(193, 202))
+
+
+def test_a_second_export_cannot_undo_one_that_is_moving_its_files_in(make, out, monkeypatch):
+    one, two = make("one"), make("two")
+    add_steps(one, 0, 1, truncated=True)
+    export_parquet(one, out, append=True)
+    add_steps(one, 10, 11, truncated=True)
+    add_steps(two, 20, 21, truncated=True)
+    move_in = Destination._move_in
+
+    def contested(self, partial, marker):
+        monkeypatch.undo()
+        for options in ({"append": True}, {"dataset": True, "overwrite": True}):
+            with pytest.raises(WriterBusyError, match="another export is writing"):
+                export_parquet(two, out, **options)
+        export_parquet(two, out.with_name("neighbour"), append=True)
+        move_in(self, partial, marker)
+
+    monkeypatch.setattr(Destination, "_move_in", contested)
+    export_parquet(one, out, append=True)
+    export_parquet(two, out, append=True)
+    assert column(out) == [1, 11, 21]
+    assert column(out.with_name("neighbour")) == [21]
+
+
+def test_a_file_system_without_locks_still_takes_exports(camera_buffer, out, monkeypatch):
+    def unsupported(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(lock, "fcntl", SimpleNamespace(**vars(fcntl) | {"flock": unsupported}))
+    assert export_parquet(camera_buffer, out, append=True) == 9
+    assert list(out.parent.iterdir()) == [out]
 
 
 def test_buffers_keep_their_numbers_when_the_fleet_changes(make, out, caplog):

@@ -1,4 +1,5 @@
 import signal
+from itertools import product
 
 import pyarrow.parquet as pq
 import pytest
@@ -22,7 +23,7 @@ def content(path):
 def test_an_export_is_replaced_only_when_asked_and_only_by_a_whole_one(
     make, export, tmp_path, monkeypatch, options
 ):
-    buffer, out = make(), tmp_path / "out"
+    buffer, out = make(), tmp_path / "out::1"  # which zarr would take for a URL
     command = [buffer.path, "--out", out, *options.split()]
     add_steps(buffer, 0, 3)
     export(*command)
@@ -38,23 +39,25 @@ def test_an_export_is_replaced_only_when_asked_and_only_by_a_whole_one(
         patch.setattr(source.Source, "blocks", interrupted)
         assert "interrupted" in export(*command, "--overwrite", fails=True)
     assert content(out) == before
+    out.chmod(0o700)
     export(*command, "--overwrite")
     assert content(out) != before
+    assert out.stat().st_mode & 0o777 == 0o700
     assert sorted(tmp_path.iterdir()) == [buffer.path, out]
 
 
-@pytest.mark.parametrize("options", FORMATS)
-def test_a_buffer_is_never_replaced(make, export, options):
+def test_a_buffer_is_never_replaced(make, export):
     buffer = make()
     add_steps(buffer, 0, 3)
     buffer.close()
     before = fingerprint(buffer.path)
-    for out in (buffer.path, buffer.path.parent, buffer.path / "zarr.json"):
+    inside = [buffer.path / "zarr.json", buffer.path / "ring/action/c.0"]
+    for out, options in product([buffer.path, buffer.path.parent, *inside], FORMATS):
         export(buffer.path, "--out", out, "--overwrite", *options.split(), fails=True)
     assert fingerprint(buffer.path) == before
 
 
-def test_a_killed_export_leaves_nothing_that_looks_finished(make, tmp_path):
+def test_a_killed_export_leaves_nothing_that_looks_finished_and_the_next_tidies_up(make, tmp_path):
     buffer = make()
     add_steps(buffer, 0, 3)
     code = """
@@ -65,6 +68,9 @@ parquet.export_parquet(*sys.argv[1:], dataset=True)
 """
     assert python_process(code, buffer.path, tmp_path / "out").wait(60) == -signal.SIGKILL
     assert [each.name for each in tmp_path.iterdir() if each.name[0] != "."] == ["buffer"]
+    assert list(tmp_path.glob(".*.partial/*.parquet"))
+    assert export_parquet(buffer, tmp_path / "out", dataset=True) == 3
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["buffer", "out"]
 
 
 def test_a_file_that_appears_meanwhile_stays(make, tmp_path, monkeypatch):
@@ -84,9 +90,13 @@ def test_a_file_that_appears_meanwhile_stays(make, tmp_path, monkeypatch):
 def test_uris_and_other_file_systems(make, export, tmp_path):
     buffer = make()
     add_steps(buffer, 0, 3)
-    export(buffer.path, "--out", (tmp_path / "a b.gz").as_uri())
-    assert pq.read_metadata(tmp_path / "a b.gz").num_rows == 3
-    assert "URI" in export(buffer.path, "--out", "nothing://x/y", fails=True)
+    uri = (tmp_path / "a b").as_uri() + "@1.gz"
+    assert export(buffer.path, "--out", uri) == f"wrote 3 transitions to {uri}\n"
+    assert pq.read_metadata(tmp_path / "a b@1.gz").num_rows == 3
+    for uri in ("nothing://key:secret@x/y?sig=secret", "nothing://key:a/secret@x/y"):
+        message = export(buffer.path, "--out", uri, fails=True)
+        assert "URI" in message
+        assert "secret" not in message
     assert "does not exist" in export(buffer.path, "--out", tmp_path / "no/x", fails=True)
 
     (tmp_path / "bucket").mkdir()

@@ -78,21 +78,3 @@ def test_a_missing_ray_is_named_with_its_install_command(make, export, tmp_path,
     message = export(buffer.path, "--out", tmp_path / "out", "--ray", "local", fails=True)
     assert 'pip install ".[ray]"' in message
     assert list(tmp_path.iterdir()) == [buffer.path]
-
-
-def test_exports_need_no_optional_package(camera_buffer, tmp_path):
-    code = """
-import sys
-from importlib.abc import MetaPathFinder
-
-class Absent(MetaPathFinder):
-    def find_spec(self, name, path, target=None):
-        if name in ("ray", "pandas", "polars", "torch", "lerobot"):
-            raise ModuleNotFoundError(name)
-
-sys.meta_path.insert(0, Absent())
-from replay_buffer_ros.cli.main import main
-for name in ("parquet", "lerobot", "diffusion-policy"):
-    assert main(["export", sys.argv[1], "--out", f"{sys.argv[2]}/{name}", "--format", name]) == 0
-"""
-    assert python_process(code, camera_buffer.path, tmp_path).wait(60) == 0

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.lerobot import export_lerobot, writer
 from replay_buffer_ros.export.selection import Selection
@@ -50,8 +51,28 @@ def test_frames_episodes_and_statistics(camera_buffer, export, out, monkeypatch)
     assert statistics["observation.joints"]["q50"] == [21, -21]
     colours = statistics["observation.images.cam"]["mean"]
     assert np.array(colours) == pytest.approx(np.c_[[1, np.mean(STATES) / 24 / 255, 0]][:, None])
+    assert episodes["stats/action/count"] == [[3], [2], [4]]
+    by_episode = np.split(STATES, [3, 5])
+    for figure in ("min", "max", "mean", "std"):
+        found = np.array(episodes[f"stats/observation.joints/{figure}"])[:, 0]
+        assert found == pytest.approx([getattr(each, figure)() for each in by_episode])
+    assert episodes["stats/observation.images.cam/max"][1] == [[[1]], [[21 / 255]], [[0]]]
     tasks = pytest.importorskip("pandas").read_parquet(out / "meta/tasks.parquet")
     assert tasks.index[frames["task_index"]].tolist() == TASKS
+
+
+def test_statistics_leave_out_gaps_and_do_not_grow_with_a_depth_image(path, out):
+    scans = [[1, np.inf, np.nan], [np.nan, 4, np.inf], [5, 6, -np.inf], [0, 0, 0]]
+    depth = np.arange(4 * 50 * 2).reshape(4, 50, 2)
+    observation = {"scan": ("float32", (3,)), "depth": ("uint16", (50, 2))}
+    with ReplayBuffer.create(path, observation, ("int8", ())) as buffer:
+        buffer.add_episode({"scan": scans, "depth": depth}, [0] * 3, [0] * 3)
+        export_lerobot(buffer, out, fps=1)
+    statistics = document(out, "stats")
+    found = [statistics["observation.scan"][name] for name in ("mean", "std", "max", "q50")]
+    assert found == [[3, 5, 0], [2, 1, 0], [5, 6, 0], [3, 5, 0]]
+    assert statistics["observation.depth"]["mean"] == [149, 150]
+    assert statistics["observation.depth"]["count"] == [3]
 
 
 def test_each_clip_is_an_episode_that_ends_truncated(make, out):
@@ -118,3 +139,20 @@ print(json.dumps([frames, data.num_episodes, data.meta.camera_keys, len(part)]))
     assert found["next.reward"] == STATES
     assert found["action"][0] == [2.5, 2.75]
     assert [pad for _, pad in found["action_is_pad"]] == [at in (2, 4, 8) for at in range(9)]
+
+
+def test_the_lerobot_package_splits_it_with_statistics(make, out, run_in):
+    one, two = make("one"), make("two")  # so that there are two files
+    for buffer, first in ((one, 0), (one, 10), (two, 20)):
+        add_steps(buffer, first, first + 2)
+    export_lerobot([one, two], out, fps=1)
+    code = """
+import json, sys
+from lerobot.datasets.dataset_tools import merge_datasets, split_dataset
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+data = LeRobotDataset("local/test", root=sys.argv[1])
+part = split_dataset(data, {"late": [1, 2]}, sys.argv[1] + "-split")["late"]
+both = merge_datasets([data, data], "local/both", sys.argv[1] + "-merged")
+print(json.dumps([part.meta.stats["observation.x"]["mean"].tolist(), len(both)]))
+"""
+    assert run_in("LEROBOT_PYTHON", code, out) == [[15.5], 12]

@@ -68,7 +68,6 @@ def test_other_tools_read_the_exact_values(camera_buffer, export, out, read, opt
 
 
 def test_shapes_and_meaning_are_in_the_file(camera_buffer, out):
-    camera_buffer.snapshot("v1")
     assert export_parquet(camera_buffer, out, snapshot="v1") == 9
     file = pq.ParquetFile(out)
     pixels = file.schema_arrow.field("observation.cam").type
@@ -119,6 +118,29 @@ def test_filters(make, export, out, options, expected):
     buffer.discard_episode()
     export(buffer.path, "--out", out, *options.split())
     assert states(out) == expected
+
+
+def test_episodes_may_be_any_whole_numbers_and_times_must_be_numbers(camera_buffer, out):
+    for episodes, steps in ((np.array([0]), 3), (np.array([0, 2]), 7), (0, 3)):
+        selection = Selection(episodes=episodes)
+        assert export_parquet(camera_buffer, out, selection, overwrite=True) == steps
+    with pytest.raises(InvalidInputError, match="since_ns must be a number of nanoseconds"):
+        Selection(since_ns="2026-11-03")
+
+
+def test_long_provenance_makes_neither_huge_columns_nor_huge_metadata(make, out, monkeypatch):
+    """Arrow's text columns end at 2 GB, and its readers refuse metadata over 100 MB."""
+    monkeypatch.setattr(store_table, "_BLOCK_BYTES", 1 << 18)
+    buffer = make(provenance={"urdf": "x" * 300_000})
+    for version in range(12):
+        buffer.set_provenance(version=version)
+        add_steps(buffer, 0, 1)
+    export_parquet(buffer, out)
+    file = pq.ParquetFile(out)
+    assert file.read_row_group(0).nbytes < 2 << 20
+    (described,) = json.loads(file.schema_arrow.metadata[b"replay_buffer_ros"])["buffers"]
+    assert [each["version"] for each in described["provenance"]] == [0, 1, 2]
+    assert file.read(["provenance.version"])[0].to_pylist() == list(range(12))
 
 
 def test_a_period_that_is_whole_needs_no_weights(make, out):
@@ -201,7 +223,7 @@ def test_a_buffer_without_rewards(make, export, out, format_name):
 )
 def test_bad_input_changes_nothing(camera_buffer, export, out, options, message):
     assert message in export(camera_buffer.path, "--out", out, *options.split(), fails=True)
-    assert list(out.parent.iterdir()) == [camera_buffer.path]
+    assert not list(out.parent.iterdir())
 
 
 def test_buffers_that_do_not_belong_together_are_refused(camera_buffer, make, out):

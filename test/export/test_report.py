@@ -186,6 +186,12 @@ def test_hours_by_policy_version_include_evicted_steps(make, report, rate, pause
     assert texts(page, "dd")[3] == "90"
 
 
+def test_a_clock_that_is_set_back_takes_no_hours_away(make, report):
+    buffer, hours = make(), np.array([100, 101, 0, 1])
+    buffer.add_episode({"x": hours}, [0] * 3, [0] * 3, stamps_ns=hours * 3600 * 10**9)
+    assert table(report(buffer))[-1][:3] == ["All", "3", "3"]
+
+
 def test_coverage_weights_incidents_down_to_their_recorded_rate(make, report):
     buffer = make(capacity=100, rare={"before": 99, "after": 0})
     for state, steps in ((1, 100), (0, 400)):
@@ -270,15 +276,15 @@ def test_a_browser_reads_the_same_page(labelled, report, out, tmp_path):
 
 def test_a_million_steps_and_100_000_incidents_make_a_small_page(make, report, out):
     buffer = make(rare={"before": 3, "after": 1})
-    steps = np.arange(500)
-    for episode in range(2000):
+    for episode, length in enumerate([20_000] * 40 + [180] * 1000 + [20_000]):
+        steps = np.arange(length)
         buffer.set_provenance(policy_version=episode)
         events = {"near_miss": steps % 10 == 5, "collision": (steps == 5) & (episode == 3)}
-        buffer.add_episode({"x": np.arange(501)}, steps, steps, events=events)
+        buffer.add_episode({"x": np.arange(length + 1)}, steps, steps, events=events)
     page = report(buffer)
     assert out.stat().st_size < 300_000
     assert "collision episode 3, step 6" in texts(page, "summary")[-1]  # the oldest, but rare
-    for left_out in ("20 of 100,000 incidents", "of 1,000,000 steps, so", "1,970 earlier versions"):
+    for left_out in ("20 of 100,000 incidents", "of 1,000,000 steps, so", "1,011 earlier versions"):
         assert left_out in text(page)
     assert table(page)[-1][1::4] == ["1,000,000", "100,000"]
 
@@ -302,7 +308,7 @@ def test_the_command_reads_snapshots_and_overwrites_only_when_asked(make, path, 
     assert len(texts(page, "details")) == 1
     assert "--overwrite" in run(path, "--out", out)
     assert "is a directory" in run(path, "--out", out.parent, "--overwrite")
-    assert "no directory" in run(path, "--out", out.parent / "missing" / "report.html")
+    assert "missing does not exist" in run(path, "--out", out.parent / "missing" / "report.html")
     assert "inside the buffer" in run(path, "--out", path / "zarr.json", "--overwrite")
     assert "at least 0" in run(path, "--out", out, "--overwrite", "--lead-ups", -1)
     assert run(out.parent / "nothing", "--out", out, "--overwrite")

@@ -53,6 +53,7 @@ def add_commands(commands: Commands) -> None:
 
 def export(arguments: Namespace) -> None:
     """Write buffers' transitions as Parquet, or for LeRobot or diffusion_policy."""
+    from replay_buffer_ros.export.destination import printable
     from replay_buffer_ros.export.selection import Selection
 
     options = {}
@@ -87,9 +88,7 @@ def export(arguments: Namespace) -> None:
         progress=True,
         **options,
     )
-    # A URI may carry a key before its host.
-    scheme, separator, rest = arguments.out.partition("://")
-    print(f"wrote {rows:,} transitions to {scheme}{separator}{rest.rpartition('@')[2]}")
+    print(f"wrote {rows:,} transitions to {printable(arguments.out)}")
 
 
 def _episodes(text: str) -> list[range]:

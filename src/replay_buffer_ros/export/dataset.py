@@ -4,6 +4,7 @@ Each export is an increment. It counts once its marker exists, and each of its f
 the whole dataset. Markers are empty, because Polars refuses a directory with other content.
 """
 
+import errno
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from replay_buffer_ros.export.source import Source
 from replay_buffer_ros.store.runs import Runs
 
 _FILE_BYTES = 256 << 20  # in the buffer; next observations double it, and zstd shrinks it
+_MAX_NAME_BYTES = 255
 _MISSING = "__HIVE_DEFAULT_PARTITION__"
 _MARKER = re.compile(r"_finished-(\d+)")
 _PART = re.compile(r"(?:.*/)?part-(\d+)-\d+-\d+\.parquet")
@@ -92,7 +94,7 @@ class PartWriter:
         }
         file_rows = max(1, _FILE_BYTES // source.view.schema.row_bytes)
         for directory, runs in self._partitions(source).items():
-            self.filesystem.create_dir(directory)
+            self._create(directory)
             for index, piece in enumerate(_cut(runs, file_rows)):
                 name = f"part-{self.increment:05}-{source.number:05}-{index:05}.parquet"
                 batches = (
@@ -104,6 +106,18 @@ class PartWriter:
 
     def finish(self) -> None:
         self.filesystem.open_output_stream(f"{self.root}/{marker(self.increment)}").close()
+
+    def _create(self, directory: str) -> None:
+        try:
+            self.filesystem.create_dir(directory)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            name = posixpath.relpath(directory, self.root)
+            raise InvalidInputError(
+                f"the partition {name[:80]}... is too long for a directory's name; "
+                "partition by a column with shorter values"
+            ) from None
 
     def _partitions(self, source: Source) -> dict[str, Runs]:
         pieces, provenance = provenance_pieces(source)
@@ -118,12 +132,17 @@ class PartWriter:
         return {name: Runs.of(pieces.starts[at], pieces.ends[at]) for name, at in groups.items()}
 
     def _directory(self, columns: Mapping[str, Any]) -> str:
-        levels = []
-        for name in self.partition_by:
-            text = as_text(columns.get(name))
-            # Quoted, because a label from the data may hold a slash.
-            levels.append(f"{quote(name, '')}={_MISSING if text is None else quote(text, '')}")
+        levels = [_level(name, as_text(columns.get(name))) for name in self.partition_by]
         return posixpath.join(self.root, *levels)
+
+
+def _level(column: str, label: str | None) -> str:
+    """A Hive directory's name. It is quoted, because a label from the data may hold a slash."""
+    parts = (column, _MISSING if label is None else label)
+    name = "=".join(quote(part, "") for part in parts)
+    if len(name) > _MAX_NAME_BYTES:  # quoting triples other scripts, and readers do not need it
+        name = "=".join("".join(quote(c, "") if c.isascii() else c for c in p) for p in parts)
+    return name
 
 
 def _cut(runs: Runs, size: int) -> Iterator[Runs]:

@@ -1,5 +1,7 @@
 """Export to the replay buffer of diffusion_policy: a Zarr format 2 group of frames."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,28 +33,34 @@ def export_diffusion_policy(
     progress: bool = False,
 ) -> int:
     """Write one frame for each transition, and return their number. See `export_parquet`."""
-    destination = Destination(out, overwrite)
-    destination.require_local("a diffusion_policy export")
-    destination.check_directory(_MARKER)
     plan = Plan(selection or Selection())
-    sources = [source for source in plan.survey(buffers, snapshot) if source.clips]
-    examples = _named(frame_columns(plan, sources[0], sources[0].clips.members(0, 1)))
-    with destination.new_directory(_MARKER) as partial, progress_bar(plan.size, progress) as bar:
-        root = zarr.create_group(
-            partial, zarr_format=2, attributes={METADATA_KEY: plan.description()}
-        )
-        data, meta = root.create_group("data"), root.create_group("meta")
-        arrays = {name: _create(data, name, each, plan.size) for name, each in examples.items()}
-        end = 0
-        for source in sources:
-            for rows in source.blocks(source.clips):
-                start, end = end, end + len(rows)
-                for name, values in _named(frame_columns(plan, source, rows)).items():
-                    arrays[name][start:end] = values
-                bar.update(len(rows))
-        for name, values in _episode_columns(plan, sources).items():
-            _create(meta, name, values, len(values))[:] = values
+    with Destination(out, overwrite) as destination:
+        destination.require_local("a diffusion_policy export")
+        destination.check_directory(_MARKER)
+        sources = [source for source in plan.survey(buffers, snapshot) if source.clips]
+        with (
+            destination.new_directory(_MARKER) as partial,
+            progress_bar(plan.size, progress) as bar,
+        ):
+            _write(Path(partial), plan, sources, bar.update)
     return plan.size
+
+
+def _write(path: Path, plan: Plan, sources: list[Source], advance: Callable[[int], object]) -> None:
+    # A Path, because zarr takes text with "::" in it for a URL.
+    root = zarr.create_group(path, zarr_format=2, attributes={METADATA_KEY: plan.description()})
+    data, meta = root.create_group("data"), root.create_group("meta")
+    examples = _named(frame_columns(plan, sources[0], sources[0].clips.members(0, 1)))
+    arrays = {name: _create(data, name, each, plan.size) for name, each in examples.items()}
+    end = 0
+    for source in sources:
+        for rows in source.blocks(source.clips):
+            start, end = end, end + len(rows)
+            for name, values in _named(frame_columns(plan, source, rows)).items():
+                arrays[name][start:end] = values
+            advance(len(rows))
+    for name, values in _episode_columns(plan, sources).items():
+        _create(meta, name, values, len(values))[:] = values
 
 
 def _named(columns: dict[str, Array]) -> dict[str, Array]:

@@ -22,6 +22,8 @@ from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Source
 from replay_buffer_ros.store.buffer import ReplayBuffer
 
+_ALL_EVICTED = "the buffers evicted every step before the workers read them"
+
 
 def read_buffers(
     buffers: Buffers, selection: Selection | None = None, *, snapshot: str | None = None
@@ -42,7 +44,7 @@ def ordered_batches(plan: Plan) -> Iterator[pa.Table]:
     _quieten(rows).execution_options.preserve_order = True
     tables = (t for t in rows.iter_batches(batch_size=None, batch_format="pyarrow") if t.num_rows)
     if (first := next(tables, None)) is None:
-        raise InvalidInputError("the buffers evicted every step before the workers read them")
+        raise InvalidInputError(_ALL_EVICTED)
     yield first
     yield from tables
 
@@ -60,6 +62,8 @@ def write_parts(writer: PartWriter, advance: Callable[[int], object]) -> int:
     for count in counts.iter_rows():
         advance(count["rows"])
         written += count["rows"]
+    if not written:  # an increment without a file would not say where the next one starts
+        raise InvalidInputError(_ALL_EVICTED)
     return written
 
 

@@ -54,12 +54,22 @@ def export_parquet(
     """
     if append and overwrite:
         raise InvalidInputError("choose one of --append and --overwrite")
-    destination = Destination(out, overwrite, filesystem)
     plan = Plan(selection or Selection())
-    if dataset or partition_by or append:
+    with Destination(out, overwrite, filesystem) as destination:
+        if not (dataset or partition_by or append):
+            return _export_file(buffers, snapshot, plan, destination, ray, progress)
         columns = [partition_by] if isinstance(partition_by, str) else list(partition_by)
         return _export_dataset(buffers, snapshot, plan, destination, columns, append, ray, progress)
 
+
+def _export_file(
+    buffers: Buffers,
+    snapshot: str | None,
+    plan: Plan,
+    destination: Destination,
+    ray: str | None,
+    progress: bool,
+) -> int:
     destination.check_file()
     sources = plan.survey(buffers, snapshot, hold=ray is None)
     with (

@@ -2,23 +2,25 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from replay_buffer_ros import __version__
-from replay_buffer_ros.errors import InvalidInputError, suggest
+from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.provenance import kind_of
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Cursor, Source, opened
+from replay_buffer_ros.store.checks import check_choice
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.schema import Schema, differences
 
 METADATA_KEY = "replay_buffer_ros"
 # Provenance may change at every step, and readers limit the size of a file's metadata.
 _MAX_DESCRIBED_RECORDS = 1000
+_MAX_DESCRIBED_BYTES = 1 << 20
 _log = logging.getLogger(__name__)
 
 
@@ -92,8 +94,10 @@ class Plan:
             if hold:
                 sources.append(source)
         self.numbered |= len(self.buffers) > 1
-        _check_known("event", self.selection.events, self.events)
-        _check_known("provenance key", self.selection.where, known_keys)
+        for name in self.selection.events:
+            check_choice("event", name, self.events)
+        for key in self.selection.where:
+            check_choice("provenance key", key, known_keys)
         if not self.size and not resumed:
             names = ", ".join(member.path for member in self.members)
             filtered = "" if self.selection == Selection() else " that pass the filters"
@@ -113,7 +117,7 @@ class Plan:
                 f"with {source.path} the export holds rewards of {len(self.rewards)} definitions "
                 f"({'; '.join(self.rewards)}); choose one with --where, or pass --mixed-rewards"
             )
-        records = _records_in_use(source)
+        records = {id(values): values for values in provenance_pieces(source)[1]}.values()
         for values in records:
             for key, value in values.items():
                 if kind_of(value) not in (kinds := self.provenance_kinds.setdefault(key, [])):
@@ -129,7 +133,7 @@ class Plan:
                 "path": str(source.path),
                 "snapshot": source.snapshot_info,
                 "definitions": definitions,
-                "provenance": records[:_MAX_DESCRIBED_RECORDS],
+                "provenance": _first_distinct(records),
                 "cursor": source.stop._asdict(),
             }
         ]
@@ -160,12 +164,13 @@ def provenance_pieces(source: Source) -> tuple[Runs, list[Mapping[str, Any]]]:
     return pieces, [records[at].values for at in source.view.read("provenance", pieces.starts)]
 
 
-def _records_in_use(source: Source) -> list[Mapping[str, Any]]:
-    used = {id(values): values for values in provenance_pieces(source)[1]}
-    return list({json.dumps(values): values for values in used.values()}.values())
-
-
-def _check_known(what: str, names: Iterable[str], known: Sequence[str] | set[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise InvalidInputError(f"no buffer has the {what} {name!r}; {suggest(name, known)}")
+def _first_distinct(records: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    described: dict[str, Mapping[str, Any]] = {}
+    room = _MAX_DESCRIBED_BYTES
+    for values in records:
+        if (text := json.dumps(values)) not in described:
+            room -= len(text)
+            if room < 0 or len(described) == _MAX_DESCRIBED_RECORDS:
+                break
+            described[text] = values
+    return list(described.values())

@@ -1,7 +1,7 @@
 """Provenance values, which are any JSON, as typed columns."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -28,7 +28,15 @@ def column_type(kinds: Collection[str]) -> pa.DataType:
 
 
 def as_text(value: object) -> str | None:
-    return value if isinstance(value, str | None) else json.dumps(value)
+    if not isinstance(value, str):
+        return None if value is None else json.dumps(value)
+    # JSON and file names let a label hold half a character, which UTF-8 cannot.
+    return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+
+
+def text_size(values: Mapping[str, Any]) -> int:
+    """The characters in a record's values, leaving out numbers."""
+    return sum(len(as_text(v) or "") for v in values.values() if not isinstance(v, int | float))
 
 
 def provenance_column(values: Sequence[Any], kinds: Collection[str]) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,9 @@ class Selection:
             raise InvalidInputError(f"events must be a list of names, such as [{self.events!r}]")
         check_number("validation", self.validation, 0, 1)
         check_count("seed", self.seed)
+        for name, stamp in (("since_ns", self.since_ns), ("until_ns", self.until_ns)):
+            if not isinstance(stamp, Real | None):
+                raise InvalidInputError(f"{name} must be a number of nanoseconds, not {stamp!r}")
         if self.since_ns is not None and self.until_ns is not None:
             check_count(
                 "until_ns, to be after since_ns,", self.until_ns, self.since_ns + 1, 1 << 63
@@ -58,9 +62,9 @@ class Selection:
         return plain_json("the selection", asdict(self) | {"episodes": spans})
 
     def _episodes(self) -> Runs:
-        given = self.episodes or ()
+        given = () if self.episodes is None else self.episodes
         spans: list[tuple[int, int]] = []
-        for each in [given] if isinstance(given, range) else given:
+        for each in [given] if isinstance(given, range | Integral) else given:
             if isinstance(each, range) and each.step == 1:
                 spans.append(
                     (check_count("episode", each.start), check_count("episode", each.stop))

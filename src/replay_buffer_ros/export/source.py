@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.export.provenance import text_size
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer
 from replay_buffer_ros.store.population import Population, Strata
@@ -27,6 +29,8 @@ from replay_buffer_ros.store.view import View
 
 Buffers: TypeAlias = ReplayBuffer | PathLike | Sequence[ReplayBuffer | PathLike]
 
+# Repeated text takes no room in a file, so it should not make row groups needlessly small.
+_TEXT_DISCOUNT = 8
 _log = logging.getLogger(__name__)
 
 
@@ -41,7 +45,7 @@ class Cursor(NamedTuple):
 
 def opened(buffers: Buffers, snapshot: str | None) -> Iterator[ReplayBuffer]:
     """Yield each buffer in turn. One given by its path is open only until the next is asked for."""
-    listed = [buffers] if isinstance(buffers, ReplayBuffer | str | os.PathLike) else buffers
+    listed = [buffers] if isinstance(buffers, ReplayBuffer | str | os.PathLike) else [*buffers]
     if not listed:
         raise InvalidInputError("there is no buffer to export")
     seen: set[Path] = set()
@@ -69,7 +73,7 @@ class Source:
         number: Its place among the buffers of the export.
         start: Where an earlier export stopped.
         stop: Where to stop, instead of at the newest step.
-        settled: Leave out the newest step if it may yet turn out to be truncated.
+        settled: Leave out the newest steps if their fate may yet change.
     """
 
     def __init__(
@@ -85,7 +89,9 @@ class Source:
         self.selection, self.number, self.start = selection, number, start
         self.view = view = buffer.view()
         start = _after_rollback(view, start) if start else Cursor()
-        stop = stop or _newest(view, settled)
+        stop = stop or _newest(
+            view, _unsettled(view, buffer.settings.rare.before) if settled else 0
+        )
         rows, ordinals = (
             Runs.span(start.row, stop.row),
             Runs.span(start.transitions, stop.transitions),
@@ -93,7 +99,7 @@ class Source:
 
         strata = Strata(view, selection.where, None)
         period = selection.in_period(view, view.clips(view.kept) - strata.excluded & rows)
-        if period and (selection.episodes or selection.since_ns or selection.until_ns):
+        if period and (selection.episodes is not None or selection.since_ns or selection.until_ns):
             rows = Runs.span(period.starts[0], period.ends[-1])
             ordinals = Runs.span(
                 _ordinal(view, rows.starts[0]), _ordinal(view, rows.ends[0] - 1) + 1
@@ -116,7 +122,13 @@ class Source:
         self.stop = (stop if stop.row >= start.row else start)._replace(protected_weight=weight)
 
     def blocks(self, runs: Runs) -> Iterator[Rows]:
-        return runs.blocks(block_rows(self.view.schema.row_bytes))
+        return runs.blocks(self._block_rows)
+
+    @cached_property
+    def _block_rows(self) -> int:
+        """Provenance counts too: each row repeats it, and an Arrow column ends at 2 GB."""
+        text = max((text_size(each.values) for each in self.view.facts.provenance), default=0)
+        return block_rows(self.view.schema.row_bytes + text // _TEXT_DISCOUNT)
 
     def ids(self, rows: Rows) -> Rows:
         return self.view.facts.ids(rows) | self.number % MAX_BUFFERS << BUFFER_SHIFT
@@ -128,13 +140,22 @@ class Source:
         return self.selection.held_out(self.id, self.view.read("episode", rows))
 
 
-def _newest(view: View, settled: bool) -> Cursor:
-    undecided = int(
-        settled
-        and view.end > 0
-        and not view.flags(np.array([view.end - 1]))[0] & (FIRST | TERMINATED | TRUNCATED)
-    )
-    return Cursor(view.end - undecided, view.recorded - undecided, len(view.facts.sessions))
+def _newest(view: View, waiting: int) -> Cursor:
+    return Cursor(view.end - waiting, view.recorded - waiting, len(view.facts.sessions))
+
+
+def _unsettled(view: View, lead_up: int) -> int:
+    """How many of the newest steps an incremental export must leave for the next one."""
+    if not view.end:
+        return 0
+    last = np.array([view.end - 1])
+    may_be_truncated = not view.flags(last)[0] & (FIRST | TERMINATED | TRUNCATED)
+    if view.reservoir is None or not view.growing:
+        return int(may_be_truncated)
+    # A step that the reservoir has passed over comes back if an incident follows soon.
+    reach = min(lead_up + 1, view.read("step", last).item())
+    passed_over = Runs.span(view.end - reach, view.end) - view.kept
+    return view.end - passed_over.starts.item(0) if passed_over else int(may_be_truncated)
 
 
 def _ordinal(view: View, row: int) -> int:

@@ -13,12 +13,16 @@ from pyarrow import fs
 from replay_buffer_ros.export.destination import Destination
 from replay_buffer_ros.export.lerobot.features import as_features, describe, encode, is_image
 from replay_buffer_ros.export.lerobot.frame_rate import frame_rate
-from replay_buffer_ros.export.lerobot.statistics import ImageStatistics, NumberStatistics
+from replay_buffer_ros.export.lerobot.statistics import (
+    EpisodeStatistics,
+    ImageStatistics,
+    NumberStatistics,
+)
 from replay_buffer_ros.export.parquet_file import write_file
 from replay_buffer_ros.export.plan import METADATA_KEY, Plan
 from replay_buffer_ros.export.progress import progress_bar
 from replay_buffer_ros.export.provenance import as_text
-from replay_buffer_ros.export.rows import SPLITS, frame_columns
+from replay_buffer_ros.export.rows import SPLITS, arrow_column, frame_columns
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Source
 from replay_buffer_ros.store.buffer import PathLike
@@ -27,6 +31,8 @@ from replay_buffer_ros.store.schema import Array
 
 _INFO = "meta/info.json"
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+_EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+_NORMALISED = ("observation.", "action")
 _FILES_PER_CHUNK = 1000
 _FILE_MB = 100
 # Makes pandas take the text as the index, which is where LeRobot looks for it.
@@ -62,17 +68,17 @@ def export_lerobot(
     `fps` replaces the buffer's step rate. `task` is the text for steps whose provenance has no
     `task`. For the other arguments see `export_parquet`.
     """
-    destination = Destination(out, overwrite)
-    destination.require_local("a LeRobot export")
-    destination.check_directory(_INFO)
-    plan = Plan(selection or Selection())
-    sources = [source for source in plan.survey(buffers, snapshot) if source.clips]
-    rate = frame_rate(sources, fps)
-    with destination.new_directory(_INFO) as partial, progress_bar(plan.size, progress) as bar:
-        writer = _Writer(Path(partial), plan, rate, task or "unspecified", bar.update)
-        for split in SPLITS:  # in turn, because a split is a range of episodes
-            writer.add_split(split, sources)
-        writer.finish()
+    with Destination(out, overwrite) as destination:
+        destination.require_local("a LeRobot export")
+        destination.check_directory(_INFO)
+        plan = Plan(selection or Selection())
+        sources = [source for source in plan.survey(buffers, snapshot) if source.clips]
+        rate = frame_rate(sources, fps)
+        with destination.new_directory(_INFO) as partial, progress_bar(plan.size, progress) as bar:
+            writer = _Writer(Path(partial), plan, rate, as_text(task) or "unspecified", bar.update)
+            for split in SPLITS:  # in turn, because a split is a range of episodes
+                writer.add_split(split, sources)
+            writer.finish()
     return plan.size
 
 
@@ -82,8 +88,7 @@ class _Writer:
     ) -> None:
         self._root, self._plan, self._fps, self._advance = root, plan, fps, advance
         self._default_task = task
-        self._frames = self._episodes = 0
-        self._episode_tables: list[pa.Table] = []  # one for each data file
+        self._frames = self._episodes = self._files = 0
         self._tasks: dict[str, int] = {}
         self._splits: dict[str, str] = {}
         self._features: dict[str, dict[str, Any]] = {}
@@ -103,24 +108,43 @@ class _Writer:
             self._splits[split] = f"{first}:{self._episodes}"
 
     def _add_file(self, source: Source, clips: Runs) -> None:
-        chunk, file = divmod(len(self._episode_tables), _FILES_PER_CHUNK)
-        path = self._file(_DATA_PATH.format(chunk_index=chunk, file_index=file))
-        tasks: list[list[str]] = [[] for _ in clips.starts]
-        batches = map(self._encode, self._frame_blocks(source, clips, tasks))
-        write_file(fs.LocalFileSystem(), str(path), batches, None, self._advance)
-        count = len(tasks)
+        chunk, file = divmod(self._files, _FILES_PER_CHUNK)
+        place = {"chunk_index": chunk, "file_index": file}
+        lengths, count = clips.ends - clips.starts, len(clips.starts)
+        tasks: list[list[str]] = [[] for _ in range(count)]
+        statistics: dict[str, EpisodeStatistics] = {}
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for features in self._frame_blocks(source, clips, tasks):
+                for name, values in features.items():
+                    if name.startswith(_NORMALISED):
+                        if name not in statistics:
+                            image = is_image(name, values)
+                            statistics[name] = EpisodeStatistics(values, lengths, image)
+                        statistics[name].add(values, features["episode_index"] - self._episodes)
+                yield self._encode(features)
+
+        path = self._file(_DATA_PATH.format(**place))
+        write_file(fs.LocalFileSystem(), str(path), batches(), None, self._advance)
         episodes = {
             "episode_index": self._episodes + np.arange(count),
             "tasks": tasks,
-            "length": clips.ends - clips.starts,
-            "data/chunk_index": np.full(count, chunk),
-            "data/file_index": np.full(count, file),
+            "length": lengths,
             "dataset_from_index": self._frames + clips.ranks[:-1],
             "dataset_to_index": self._frames + clips.ranks[1:],
-            "meta/episodes/chunk_index": np.full(count, 0),
-            "meta/episodes/file_index": np.full(count, 0),
+            **{
+                f"{directory}/{name}": np.full(count, number)
+                for directory in ("data", "meta/episodes")
+                for name, number in place.items()
+            },
+            **{
+                f"stats/{name}/{figure}": arrow_column(values)
+                for name, each in statistics.items()
+                for figure, values in each.columns().items()
+            },
         }
-        self._episode_tables.append(pa.table(episodes))
+        pq.write_table(pa.table(episodes), self._file(_EPISODES_PATH.format(**place)))
+        self._files += 1
         self._episodes += count
         self._frames += clips.size
 
@@ -160,8 +184,6 @@ class _Writer:
         return pa.RecordBatch.from_pydict({n: encode(n, values) for n, values in features.items()})
 
     def finish(self) -> None:
-        episodes = pa.concat_tables(self._episode_tables)
-        pq.write_table(episodes, self._file("meta/episodes/chunk-000/file-000.parquet"))
         tasks = pa.table(
             {"task_index": list(self._tasks.values()), "task": list(self._tasks)},
             metadata={"pandas": json.dumps(_TASK_AS_INDEX)},

@@ -1,17 +1,18 @@
 """Put the sections together, say what they leave out, and write the file."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from replay_buffer_ros import __version__
-from replay_buffer_ros.errors import AlreadyExistsError, InvalidInputError, NotFoundError
+from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.export.destination import Destination
 from replay_buffer_ros.export.report import hours, incidents
 from replay_buffer_ros.export.report.coverage import coverage
 from replay_buffer_ros.export.report.episodes import episode_charts, whole_episodes
 from replay_buffer_ros.export.report.signals import Signals
-from replay_buffer_ros.store import files
 from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer, full_path
 from replay_buffer_ros.store.checks import check_count
 from replay_buffer_ros.store.population import Population
@@ -28,15 +29,17 @@ def write_report(
     overwrite: bool = False,
 ) -> int:
     """Write one HTML file with the lead-ups of that many incidents. Return its size in bytes."""
-    path, limit = full_path(out), check_count("the number of lead-ups", lead_ups)
-    if path.is_dir():
-        raise InvalidInputError(f"{path} is a directory; name a file, such as report.html")
-    if path.exists() and not overwrite:
-        raise AlreadyExistsError(f"{path} already exists; pass --overwrite to replace it")
-    if not path.parent.is_dir():
-        raise NotFoundError(f"there is no directory {path.parent}")
-    if path.resolve().is_relative_to(buffer.path.resolve()):
-        raise InvalidInputError(f"{path} is inside the buffer; write the report elsewhere")
+    limit = check_count("the number of lead-ups", lead_ups)
+    destination = Destination(full_path(out), overwrite)
+    if Path(destination.path).is_relative_to(buffer.path.resolve()):
+        raise InvalidInputError(f"{out} is inside the buffer; write the report elsewhere")
+    with destination:
+        destination.check_file()
+        with destination.new_file() as partial:
+            return Path(partial).write_bytes(_render(_content(buffer, limit)))
+
+
+def _render(content: dict[str, Any]) -> bytes:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -45,10 +48,8 @@ def write_report(
         lstrip_blocks=True,
     )
     templates.filters |= {"count": "{:,.0f}".format, "hours": _hours}
-    html = templates.get_template("page.html").render(_content(buffer, limit))
-    content = html.encode(errors="backslashreplace")  # JSON lets a label hold half a character
-    files.replace_durably(path, content)
-    return len(content)
+    html = templates.get_template("page.html").render(content)
+    return html.encode(errors="backslashreplace")  # JSON lets a label hold half a character
 
 
 def _hours(seconds: float) -> str:
