@@ -80,7 +80,9 @@ def gather(
         if ids[i] >= 0:
             places[i] = locate(table, row)
             steps[i] = min(n_step, limits[1, i] - row + 1) if n_step > 1 else 1
-            prefetch(address(table, REWARD if has_reward else FLAGS, places[i]))
+            prefetch(address(table, FLAGS, places[i]))
+            if has_reward:
+                prefetch(address(table, REWARD, places[i]))
     sources = np.empty(count * tasks[:, _LENGTH].max(), np.int64)
     for task in tasks:
         values = sources[: count * task[_LENGTH]]

@@ -37,36 +37,35 @@ class PrioritizedSelector:
         self._source = source
         self._alpha = alpha
         self._tables = [PriorityTable() for _ in STRATA]
+        self._used: list[tuple[int, PriorityTable]] = []  # with their strata
         self._held: _Extent | None = None
         self._path = None if name is None else source.buffer.path / PRIORITIES / f"{name}.npz"
 
     def draw(
         self, state: Array, rare_fraction: float, beta: float, ids: Rows, weights: Array
     ) -> None:
-        due = [
-            table.total * represented / table.count if table.count else 0.0
-            for table, represented in zip(self._tables, self._follow().represented, strict=True)
-        ]
-        strata = choose_strata(np.array(due), rare_fraction, state, weights)
-        masses = np.empty(len(ids))
-        smallest = np.inf
-        for stratum, table in enumerate(self._tables):
-            if table.count:
-                table.draw(state, strata, stratum, ids, masses)
-                smallest = min(smallest, table.smallest)
-        weights *= (smallest / masses) ** beta
+        represented = self._follow().represented
+        due, smallest = np.zeros(len(STRATA)), np.inf
+        for stratum, table in self._used:
+            due[stratum] = table.total * represented[stratum] / table.count
+            smallest = min(smallest, table.smallest)
+        strata = choose_strata(due, rare_fraction, state, weights)
+        ratios = np.empty_like(weights)
+        for stratum, table in self._used:
+            table.draw(state, strata, stratum, smallest, ids, ratios)
+        ratios **= beta
+        weights *= ratios
 
     def update(self, ids: Rows, masses: Array) -> int:
         """Return how many of the ids are live."""
         stratum_rows = self._follow().stratum_rows
-        used = [stratum for stratum, table in enumerate(self._tables) if table.count]
         live = 0
         # Each table gets only its own ids, because searching for an absent one is slow.
-        for stratum in used[:0:-1]:
+        for stratum, table in self._used[:0:-1]:
             own = stratum_rows[stratum].contains(ids & ROW_MASK)
-            live += self._tables[stratum].update(ids[own], masses[own])
+            live += table.update(ids[own], masses[own])
             ids, masses = ids[~own], masses[~own]
-        return live + (self._tables[used[0]].update(ids, masses) if used else 0)
+        return live + (self._used[0][1].update(ids, masses) if self._used else 0)
 
     def _follow(self) -> Population | WholeEpisodes:
         """Make the tables hold exactly the population, moving priorities with their rows."""
@@ -96,6 +95,7 @@ class PrioritizedSelector:
             masses[masses == 0] = -(largest or 1.0)
             table.insert(ids, masses)
         self._held = new
+        self._used = [(stratum, table) for stratum, table in enumerate(self._tables) if table.count]
         return population
 
     def _saved(self) -> list[tuple[Rows, Array]]:

@@ -23,14 +23,14 @@ class PriorityTable:
         self.count = 0
         self._ids: Rows = np.full(slots, _EMPTY, np.int64)
         # Negative for a row that still has the mass it started with.
-        self._masses: Array = np.zeros(slots)
+        self._masses = _aligned_zeros(slots)
         self._probes: Rows = np.ones(1, np.int64)  # the longest search that any id has needed
         sizes = [slots // _FANOUT]
         while sizes[-1] > 1:
             sizes.append(-(-sizes[-1] // _FANOUT))
         # Where each level starts, from the leaves' parents up to the root.
         self._levels: Rows = np.cumsum([0] + [-(-size // _FANOUT) * _FANOUT for size in sizes])
-        self._nodes: Array = np.zeros((3, self._levels[-1]))
+        self._nodes: Array = _aligned_zeros(3 * self._levels[-1]).reshape(3, -1)
         self._nodes[_MIN] = np.inf
         self._root = int(self._levels[-2])
 
@@ -76,12 +76,20 @@ class PriorityTable:
             self._ids, self._masses, self._probes, self._nodes, self._levels, ids, masses
         )
 
-    def draw(self, state: Array, strata: Array, stratum: int, ids: Rows, masses: Array) -> None:
-        """Fill the positions of `ids` and `masses` that belong to `stratum`."""
+    def draw(
+        self, state: Array, strata: Array, stratum: int, smallest: float, ids: Rows, ratios: Array
+    ) -> None:
+        """Fill the positions that belong to `stratum` with an id, and `smallest` over its mass."""
         _draw(
-            self._ids, self._masses, self._nodes[_SUM], self._levels, state, strata, stratum, ids,
-            masses,
+            self._ids, self._masses, self._nodes, self._levels, state, strata, stratum, smallest,
+            ids, ratios,
         )  # fmt: skip
+
+
+def _aligned_zeros(count: int) -> Array:
+    """A node's eight children then share one cache line."""
+    values = np.zeros(count + _FANOUT)
+    return values[-values.ctypes.data // 8 % _FANOUT :][:count]
 
 
 @inline
@@ -131,59 +139,87 @@ def _exchange(
 def _repair(leaves: Array, nodes: Array, levels: Rows, slots: Rows) -> None:
     """Recompute the ancestors of `slots` from their children: adding deltas would drift."""
     sums, minima, maxima = nodes[_SUM], nodes[_MIN], nodes[_MAX]
+    # The extremes seldom change far up the tree, so they follow a list that shrinks.
+    changed, count = slots.copy(), len(slots)
+    for slot in slots:
+        prefetch(np.int64(minima.ctypes.data) + (slot & -_FANOUT))
+        prefetch(np.int64(maxima.ctypes.data) + (slot & -_FANOUT))
     for level in range(len(levels) - 1):
-        width = levels[level + 1] - levels[level]
-        if len(slots) > width:  # fewer nodes than changes: do each node once
-            children = len(leaves) if level == 0 else levels[level] - levels[level - 1]
-            slots = np.arange(0, children, _FANOUT)
+        base, below = levels[level], levels[level - 1] if level else 0
+        values = sums[below:] if level else leaves
+        if len(slots) > levels[level + 1] - base:  # fewer nodes than changes: do each node once
+            slots = np.arange(0, base - below if level else len(leaves), _FANOUT)
         for i in range(len(slots)):
+            first = slots[i] & -_FANOUT
             slots[i] >>= 3
-            total, smallest, largest = 0.0, np.inf, 0.0
-            if level == 0:
-                start = np.uint64(slots[i] * _FANOUT)
-                for child in range(_FANOUT):
-                    mass = leaves[start + np.uint64(child)]
-                    total += abs(mass)
-                    smallest = min(smallest, abs(mass) if mass != 0 else np.inf)
-                    largest = max(largest, mass)
-            else:
-                start = np.uint64(levels[level - 1] + slots[i] * _FANOUT)
-                for child in range(_FANOUT):
-                    at = start + np.uint64(child)
-                    total += sums[at]
-                    smallest = min(smallest, minima[at])
-                    largest = max(largest, maxima[at])
-            node = np.uint64(levels[level] + slots[i])
-            sums[node], minima[node], maxima[node] = total, smallest, largest
+            sums[np.uint64(base + slots[i])] = _four(values, first) + _four(values, first + 4)
+        lows, highs = (minima[below:], maxima[below:]) if level else (leaves, leaves)
+        candidates, count = count, 0
+        for i in range(candidates):
+            smallest, largest = _extremes(lows, highs, changed[i] & -_FANOUT)
+            changed[count] = parent = changed[i] >> 3
+            node = np.uint64(base + parent)
+            count += (minima[node] != smallest) | (maxima[node] != largest)
+            minima[node], maxima[node] = smallest, largest
 
 
 @inline
-def _choose_child(values: Array, start: int, target: float) -> tuple[int, float]:
-    """Return the child whose share holds `target`, and the target within it."""
-    chosen, before, running = 0, 0.0, 0.0
+def _extremes(lows: Array, highs: Array, first: int) -> tuple[float, float]:
+    smallest, largest = np.inf, 0.0
     for child in range(_FANOUT):
-        mass = abs(values[np.uint64(start + child)])
-        # Never an empty child, even if rounding has pushed the target past the sum.
-        take = (running <= target) & (mass > 0)
-        chosen = child if take else chosen
-        before = running if take else before
-        running += mass
-    return chosen, target - before
+        low, high = _one(lows, first + child), highs[np.uint64(first + child)]
+        low = low if low > 0 else np.inf
+        smallest = low if low < smallest else smallest
+        largest = high if high > largest else largest
+    return smallest, largest
+
+
+@inline
+def _one(values: Array, at: int) -> float:
+    return float(abs(values[np.uint64(at)]))
+
+
+@inline
+def _two(values: Array, first: int) -> float:
+    return _one(values, first) + _one(values, first + 1)
+
+
+@inline
+def _four(values: Array, first: int) -> float:
+    return _two(values, first) + _two(values, first + 2)
+
+
+@inline
+def _halve(at: int, target: float, left: float, width: int) -> tuple[int, float]:
+    right = target >= left
+    return at + width * right, target - left * right  # a branch would be mispredicted
+
+
+@inline
+def _choose_child(values: Array, at: int, target: float) -> tuple[int, float]:
+    """Of the eight from `at` on, return the one whose share holds `target`, and the rest."""
+    at, target = _halve(at, target, _four(values, at), 4)
+    at, target = _halve(at, target, _two(values, at), 2)
+    at, target = _halve(at, target, _one(values, at), 1)
+    while _one(values, at) == 0:  # rounding has pushed the target past the sum
+        at, target = at - 1, np.inf
+    return at, target
 
 
 @kernel
 def _draw(
     keys: Rows,
     leaves: Array,
-    sums: Array,
+    tree: Array,
     levels: Rows,
     state: Array,
     strata: Array,
     stratum: int,
+    smallest: float,
     ids: Rows,
-    masses: Array,
+    ratios: Array,
 ) -> None:
-    positions = np.flatnonzero(strata == stratum)
+    sums, positions = tree[_SUM], np.flatnonzero(strata == stratum)
     nodes = np.zeros(len(positions), np.int64)
     targets = np.empty(len(positions))
     for i in range(len(positions)):
@@ -195,9 +231,7 @@ def _draw(
         ahead = np.int64(below.ctypes.data) if level >= 0 else np.int64(keys.ctypes.data)
         stride = 8 * _FANOUT if level >= 0 else 8
         for i in range(len(positions)):
-            child, targets[i] = _choose_child(values, nodes[i] * _FANOUT, targets[i])
-            nodes[i] = nodes[i] * _FANOUT + child
+            nodes[i], targets[i] = _choose_child(values, nodes[i] * _FANOUT, targets[i])
             prefetch(ahead + nodes[i] * stride)
-            prefetch(ahead + nodes[i] * stride + stride - 1)
     for i in range(len(positions)):
-        ids[positions[i]], masses[positions[i]] = keys[nodes[i]], abs(leaves[nodes[i]])
+        ids[positions[i]], ratios[positions[i]] = keys[nodes[i]], smallest / abs(leaves[nodes[i]])

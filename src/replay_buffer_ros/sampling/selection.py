@@ -146,11 +146,12 @@ def checked_priorities(ids: ArrayLike, priorities: ArrayLike) -> tuple[Rows, Arr
         if len(keys) and keys.dtype.kind not in "iu":
             raise InvalidInputError(f"ids must be the batch's int64 ids, not {keys.dtype} values")
         keys = keys.astype(np.int64)
-    if len(values) and not (values.min() >= 0 and values.max() <= MAX_PRIORITY):
-        wrong = values[~((values >= 0) & (values <= MAX_PRIORITY))][0]
-        raise InvalidInputError(
-            f"priority {wrong} is not a number from 0 to {MAX_PRIORITY:g}; none was changed"
-        )
+    # These find a NaN too, and are several times quicker than `min` and `max`.
+    for at in (values.argmin(), values.argmax()) if len(values) else ():
+        if not 0 <= (value := values.item(at)) <= MAX_PRIORITY:
+            raise InvalidInputError(
+                f"priority {value} is not a number from 0 to {MAX_PRIORITY:g}; none was changed"
+            )
     return keys, values
 
 
