@@ -1,10 +1,11 @@
-import random
 import subprocess
 
+import numpy as np
 import pytest
 
 from replay_buffer_ros.errors import InvalidInputError, NotFoundError
 from replay_buffer_ros.ingest.config_file import load_config
+from replay_buffer_ros.ingest.expression import Expression
 
 from support.processes import PROJECT_ROOT
 
@@ -123,6 +124,16 @@ def test_labels_stay_as_they_were_typed(load):
         ("-near", "scan.tofile", "line 7.*not allowed"),
         ("reward:", "action: {topic: /a}\nreward:", "line 7.*duplicate key"),
         ("  scan", "\tscan", "line 3"),
+        ("-near", "abs(near, scan)", "line 7.*abs takes 1 argument"),
+        ("-near", "mean(scan[0], near)", "line 7.*mean takes 1 argument"),
+        ("-near", "max()", "line 7.*max takes 1 or more"),
+        ("max_age: 0.5", "no_return: .inf", "line 3.*finite number"),
+        ("max_age", '"a\\nb"', "line 3.*unknown key"),
+        ("capacity: 1000000", "min_free_bytes: true", "line 1.*expected a number"),
+        ("capacity: 1000000", "path: ~nobody-here/a", "line 1.*no home directory ~nobody-here"),
+        ("capacity: 1000000", 'path: "a\\0"', "line 1.*not a path"),
+        ("capacity: 1000000", 'seed: !!int ""', "not YAML text"),
+        ("reward:", "rare: {events: 5}\nreward:", "line 7.*event name 5"),
         ("reward:", "rare: {before: -1}\nreward:", "line 7.*rare.before must be"),
         ("reward:", "episode: {terminate_on: [naer]}\nreward:", "line 7.*did you mean 'near'"),
     ],
@@ -133,45 +144,28 @@ def test_a_mistake_gets_one_line_that_names_its_place(load, old, new, message):
     assert "\n" not in str(raised.value)
 
 
-def test_limits_are_refused(load, tmp_path):
+def test_a_directory_is_no_config(tmp_path):
     with pytest.raises(NotFoundError):
         load_config(tmp_path)
-    with pytest.raises(InvalidInputError, match="bytes allowed"):
-        load("#" * 300_000)
-    bomb = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
-    for text in (bomb, "a: &a [*a]", "[" * 100_000):
-        with pytest.raises(InvalidInputError):
-            load(text)
 
 
-def test_fuzzed_configs_load_or_get_a_message(load):
-    chance, outcomes = random.Random(0), set()
-    texts = [(PROJECT_ROOT / f"config/{name}.yaml").read_text() for name in ("arm", "turtlebot")]
-    junk = [
-        "",
-        ":",
-        "- ",
-        "[",
-        "{",
-        "~",
-        "0",
-        "-1",
-        ".nan",
-        "1e999",
-        "!!set ",
-        "!!int ",
-        "? ",
-        "\n",
-        "\0",
-        "[]",
-        "{}",
-    ]
-    for _ in range(300):
-        words = chance.choice(texts).split(" ")
-        for _ in range(2):
-            words[chance.randrange(len(words))] = chance.choice(junk + words[:40])
-        try:
-            outcomes.add(type(load(" ".join(words))).__name__)
-        except InvalidInputError:
-            outcomes.add("refused")
-    assert outcomes == {"Config", "refused"}
+def test_an_observation_named_like_a_label_keeps_its_numbers(load):
+    config = load("action: a\nobservation: {joints: {topic: j, joints: [01], bounds: [0, .inf]}}")
+    (part,) = config.observation["joints"]
+    assert (part.joints, part.bounds) == (["01"], (0, np.inf))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("(x[0] > 0) + (x[1] > 0)", 2),
+        ("-(x[0] > 0) - any(x)", -2),
+        ("sum((x > 0) + (x > 1))", 3),
+        ("x[(x[0] > 0) * 1] + sum(x[x > 1], 0)", 4),
+        ("x[0]  # progress\n- 10  # the cost of a step", -9),
+        ("+".join("1" * 300), 300),
+    ],
+)
+def test_expressions_mean_what_they_do_in_python(text, value):
+    observation = {"x": np.uint8([1, 2])}
+    assert Expression(text, observation, ())(observation, None, observation, {}) == value

@@ -1,7 +1,7 @@
 """The config that recording and import share. docs/config.md describes every key."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -20,7 +20,8 @@ from replay_buffer_ros.ingest.expression import Expression
 from replay_buffer_ros.ingest.field_paths import FieldPath
 from replay_buffer_ros.store.checks import check_choice, check_name
 from replay_buffer_ros.store.journal import plain_json
-from replay_buffer_ros.store.schema import MAX_EVENT_CLASSES
+from replay_buffer_ros.store.schema import MAX_EVENT_CLASSES, MAX_FIELDS
+from replay_buffer_ros.store.schema import Field as Column
 from replay_buffer_ros.store.settings import Protection, Settings
 
 _TOPIC = re.compile(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
@@ -32,6 +33,13 @@ class ConfigKeyError(InvalidInputError):
     def __init__(self, keys: tuple[str, ...], message: str) -> None:
         super().__init__(message)
         self.keys = keys
+
+
+def _at(keys: tuple[str, ...], check: Callable[..., object], *arguments: object) -> None:
+    try:
+        check(*arguments)
+    except InvalidInputError as error:
+        raise ConfigKeyError(keys, str(error)) from None
 
 
 def absolute(topic: str) -> str:
@@ -59,7 +67,12 @@ def _number(value: object) -> object:
 
 
 def _file_path(path: Path, context: ValidationInfo) -> Path:
-    return Path((context.context or {}).get("directory", ""), path.expanduser())
+    if "\0" in str(path):
+        raise InvalidInputError(f"{str(path)!r} is not a path")
+    try:
+        return Path((context.context or {}).get("directory", ""), path.expanduser())
+    except RuntimeError:
+        raise InvalidInputError(f"there is no home directory {path.parts[0]}") from None
 
 
 def _source_text(source: "Event | Reward", computation: str | None) -> str:
@@ -76,8 +89,10 @@ Topic = Annotated[str, AfterValidator(_topic)]
 Name = Annotated[str, AfterValidator(lambda name: check_name("this", name))]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Fields = Annotated[list[Annotated[str, AfterValidator(_field_path)]], BeforeValidator(_listed)]
+Whole = Annotated[int, BeforeValidator(_number)]
+Number = Annotated[float, BeforeValidator(_number)]
 Count = Annotated[int, BeforeValidator(_number), Field(gt=0)]
-Seconds = Annotated[float, BeforeValidator(_number), Field(ge=0)]
+Seconds = Annotated[Number, Field(ge=0)]
 ShortSeconds = Annotated[Seconds, Field(le=60)]
 Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
 FilePath = Annotated[Path, AfterValidator(_file_path)]
@@ -121,12 +136,14 @@ class Signal(Section):
     shape: Annotated[list[Count], BeforeValidator(_listed)] | None = None
     bounds: tuple[float, float] | None = None
     resize: tuple[Annotated[Count, Field(le=8192)], Annotated[Count, Field(le=8192)]] | None = None
-    no_return: float | None = None
+    no_return: Annotated[Number, Field(allow_inf_nan=False)] | None = None
 
     @model_validator(mode="after")
-    def _ordered_bounds(self) -> Self:
+    def _possible(self) -> Self:
         if self.bounds and not self.bounds[0] <= self.bounds[1]:
             raise ConfigKeyError(("bounds",), "bounds must be [lowest, highest]")
+        if self.shape is not None:
+            _at(("shape",), Column.parse, "the signal", (self.dtype or "uint8", self.shape))
         return self
 
     def meaning(self) -> dict[str, Any]:
@@ -182,7 +199,7 @@ class Reward(Section):
 
 
 class Step(Section):
-    rate: Annotated[float, BeforeValidator(_number), Field(ge=0.01, le=10_000)] | None = 10
+    rate: Annotated[Number, Field(ge=0.01, le=10_000)] | None = 10
     trigger: str | None = None
     clock: Literal["source", "header", "sim"] = "source"
     lateness: ShortSeconds = 0.25
@@ -213,9 +230,9 @@ class Buffer(Section):
     path: FilePath | None = None
     capacity: Count | None = None
     retention: Literal["fifo", "reservoir"] | None = None
-    seed: int | None = None
+    seed: Whole | None = None
     max_bytes: Count | None = None
-    min_free_bytes: int | None = None
+    min_free_bytes: Whole | None = None
 
 
 _DEFAULT_TOPICS = {
@@ -231,7 +248,7 @@ class Config(Section):
     step: Step = Step()
     observation: Annotated[
         dict[Name, Annotated[list[Reading], BeforeValidator(_listed), Field(min_length=1)]],
-        Field(min_length=1),
+        Field(min_length=1, max_length=MAX_FIELDS),
     ]
     action: Annotated[list[Command], BeforeValidator(_listed), Field(min_length=1)]
     reward: Reward | None = None
@@ -261,41 +278,28 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        self._at(("rare",), Protection.parse, self.rare)
-        self._at(("buffer",), lambda: Settings.parse(**self.settings))
-        self._at(("provenance",), plain_json, "provenance", self.provenance)
-        if self.step.trigger is not None:
-            self._at(
-                ("step", "trigger"),
-                check_choice,
-                "observation",
-                self.step.trigger,
-                self.observation,
-            )
+        _at(("rare",), Protection.parse, self.rare)
+        _at(("buffer",), lambda: Settings.parse(**self.settings))
+        _at(("provenance",), plain_json, "provenance", self.provenance)
+        if (trigger := self.step.trigger) is not None:
+            _at(("step", "trigger"), check_choice, "observation", trigger, self.observation)
         elif self.step.rate is None and len(self.observation) > 1:
             raise ConfigKeyError(("step", "rate"), "with no rate, trigger must name an observation")
         if self.step.outcome != "auto" and self.trigger is None:
             raise ConfigKeyError(("step", "outcome"), "outcome needs a trigger to be relative to")
         for key in ("terminate_on", "truncate_on"):
             for name in getattr(self.episode, key):
-                self._at(("episode", key), check_choice, "event", name, self.event_names)
+                _at(("episode", key), check_choice, "event", name, self.event_names)
         for name in Protection.parse(self.rare).events or ():
-            self._at(("rare", "events"), check_choice, "event", name, self.event_names)
+            _at(("rare", "events"), check_choice, "event", name, self.event_names)
         known = [name for name in self.event_names if name not in self.computed_events]
         for name, event in self.computed_events.items():
             if event.when is not None:
-                self._at(("events", name, "when"), Expression, event.when, self.observation, known)
+                _at(("events", name, "when"), Expression, event.when, self.observation, known)
             known.append(name)
         if self.reward and (text := self.reward.expression) is not None:
-            self._at(("reward", "expression"), Expression, text, self.observation, known)
+            _at(("reward", "expression"), Expression, text, self.observation, known)
         return self
-
-    @staticmethod
-    def _at(keys: tuple[str, ...], check: Any, *arguments: object) -> None:
-        try:
-            check(*arguments)
-        except (InvalidInputError, TypeError) as error:
-            raise ConfigKeyError(keys, str(error)) from None
 
     @property
     def trigger(self) -> str | None:

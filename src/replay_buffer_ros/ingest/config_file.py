@@ -1,15 +1,15 @@
 """Read a config from YAML, with errors that name the line."""
 
-import datetime
 import subprocess
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from replay_buffer_ros.errors import InvalidInputError, NotFoundError
@@ -17,7 +17,11 @@ from replay_buffer_ros.ingest.config import Config, ConfigKeyError
 from replay_buffer_ros.store.buffer import PathLike, full_path
 
 MAX_CONFIG_BYTES = 256 << 10
-_MAX_NODES = 100_000
+# Aliases can multiply a small file.
+_MAX_VALUES = 100_000
+_MAX_CHARACTERS = 4 << 20
+_MAX_DEPTH = 100
+_TOO_DEEP = f"it nests more than {_MAX_DEPTH} deep"
 
 
 def load_config(path: PathLike | None) -> Config:
@@ -57,10 +61,17 @@ def _load(file: Path) -> Config:
             message = f"{keys[-1]!r} is missing"
         elif error["type"] in ("model_type", "dict_type"):
             message = f"expected keys with values, not {error['input']!r:.60}"
+        elif error["type"] == "too_long":
+            message = f"at most {error['ctx']['max_length']} are allowed"
         else:
             message = str(cause or f"{error['msg']}, not {error['input']!r:.60}")
         where = f" ({'.'.join(found)})" if found else ""
-        raise InvalidInputError(f"{file}, line {line}{where}: {message}") from None
+        raise _refusal(f"{file}, line {line}{where}: {message}") from None
+
+
+def _refusal(message: str) -> InvalidInputError:
+    """One printable line, whatever the file's keys hold."""
+    return InvalidInputError("".join(c if c.isprintable() else repr(c)[1:-1] for c in message))
 
 
 def _parse(file: Path) -> tuple[Node | None, Any]:
@@ -69,40 +80,57 @@ def _parse(file: Path) -> tuple[Node | None, Any]:
         root = yaml.compose(file.read_bytes())
         if root is None:
             return None, None
+        _check_expansion(root)
         _keep_labels_as_text(root)
         constructor: SafeConstructor = yaml.constructor
         return root, constructor.construct_document(root)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        raise InvalidInputError(f"{file}, line {mark.line + 1}: {error.problem}") from None
-    except (YAMLError, ValueError, TypeError, KeyError, RecursionError, AssertionError) as error:
-        reason = " ".join(str(error).split())
-        raise InvalidInputError(f"{file} is not YAML text that can be read: {reason}") from None
+        raise _refusal(f"{file}, line {mark.line + 1}: {error.problem}") from None
+    except Exception as error:  # ruamel lets many built-in types through
+        reason = _TOO_DEEP if isinstance(error, RecursionError) else " ".join(str(error).split())
+        raise _refusal(f"{file} is not YAML text that can be read: {reason}") from None
 
 
-def _keep_labels_as_text(root: Node) -> None:
-    """Version 1.10 is not 1.1, robot 007 is not 7, and a date is only a label here."""
-    pending, visited = [(root, False)], 0
+def _check_expansion(root: Node) -> None:
+    pending, values, characters = [(root, 0)], 1, 0
     while pending:
-        node, is_label = pending.pop()
-        if (visited := visited + 1) > _MAX_NODES:  # aliases can multiply a small file
-            raise ValueError(f"it expands to more than {_MAX_NODES:,} values")
-        if isinstance(node, MappingNode):
-            pending += [
-                (value, is_label or key.value in ("provenance", "version", "joints"))
-                for key, value in node.value
-            ]
-        elif isinstance(node, SequenceNode):
-            pending += [(value, is_label) for value in node.value]
-        elif isinstance(node, ScalarNode) and is_label and not _prints_the_same(node):
-            node.tag = "tag:yaml.org,2002:str"
+        node, depth = pending.pop()
+        if isinstance(node, ScalarNode):
+            characters += len(node.value)
+        else:
+            children = list(chain(*node.value)) if isinstance(node, MappingNode) else node.value
+            pending += [(child, depth + 1) for child in children]
+            values += len(node.value)
+        if depth > _MAX_DEPTH:
+            raise ValueError(_TOO_DEEP)
+        if values > _MAX_VALUES or characters > _MAX_CHARACTERS:
+            raise ValueError(
+                f"it expands to more than {_MAX_VALUES:,} values or {_MAX_CHARACTERS:,} characters"
+            )
 
 
-def _prints_the_same(node: ScalarNode) -> bool:
-    if not str(node.tag).endswith((":int", ":float", ":timestamp")):
-        return True
-    value = YAML(typ="safe", pure=True).load(node.value)
-    return not isinstance(value, datetime.date) and str(value) == node.value
+def _keep_labels_as_text(node: Node, is_label: bool = False, in_provenance: bool = False) -> None:
+    """Version 1.10 is not 1.1, robot 007 is not 7, and a date is only a label here."""
+    if isinstance(node, MappingNode):  # it ends a label: an observation may be named `joints`
+        for key, value in node.value:
+            labelled = key.value in ("version", "joints")
+            _keep_labels_as_text(value, labelled, in_provenance or key.value == "provenance")
+    elif isinstance(node, SequenceNode):
+        for value in node.value:
+            _keep_labels_as_text(value, is_label, in_provenance)
+    elif (is_label or in_provenance) and not _prints_the_same(node):
+        node.tag = "tag:yaml.org,2002:str"
+
+
+def _prints_the_same(node: Node) -> bool:
+    kind = str(node.tag).rpartition(":")[2]
+    if kind not in ("int", "float"):
+        return kind != "timestamp"
+    try:
+        return bool(str(int(node.value) if kind == "int" else float(node.value)) == node.value)
+    except ValueError:
+        return False
 
 
 def _locate(root: Node | None, keys: Sequence[object]) -> tuple[int, list[str]]:
