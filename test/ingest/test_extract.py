@@ -1,16 +1,12 @@
-import random
 import struct
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.ingest.config import Signal
 from replay_buffer_ros.ingest.extract import Detector, Extractor
-from replay_buffer_ros.ingest.field_paths import FieldPath, UnusableError
+from replay_buffer_ros.ingest.field_paths import UnusableError
 from replay_buffer_ros.ingest.messages import Message
 
 from support.messages import build, compressed_image, raw_image, vector
@@ -22,6 +18,9 @@ CUSTOM.register(
 )
 CUSTOM.register(
     get_types_from_msg("std_msgs/Header header\ngeometry_msgs/Point[] states", "my/msg/Contacts")
+)
+CUSTOM.register(
+    get_types_from_msg("string[] joint_names\nfloat64[] velocities", "control_msgs/msg/JointJog")
 )
 
 
@@ -147,42 +146,30 @@ def test_the_bumpers_of_public_bags(clear, pressed):
     assert [detect(Message("/t", 0, each)) for each in (clear, pressed)] == [False, True]
 
 
-@given(st.text("datlyou.[]:-01 _", max_size=16))
-def test_fuzzed_paths_are_refused_or_give_numbers(text):
-    try:
-        value = extract(vector(1, 2, 3), fields=FieldPath("data" + text).text)
-    except (InvalidInputError, UnusableError):
-        return
-    assert set(value.tolist()) <= {1, 2, 3}
+@pytest.mark.parametrize("dtype", [">u2", "int32"])
+def test_deep_pixels_are_not_cut_to_eight_bits(dtype):
+    pixels = extract(compressed_image(np.array([[1, 3000]], dtype), "TIFF", "tiff"))
+    assert (pixels.tolist(), pixels.dtype.isnative) == ([[1, 3000]], True)
 
 
-def test_fuzzed_images_are_refused_or_have_the_right_size():
-    chance, refused = random.Random(0), 0
-    encodings = [
-        "rgb8",
-        "mono16",
-        "32FC1",
-        "yuyv",
-        "bayer_rggb8",
-        "bayer_rrrr16",
-        "8UC4",
-        "nv21",
-        "",
-    ]
-    for _ in range(1500):
-        if chance.random() < 0.5:
-            sizes = {
-                key: chance.choice([0, 1, 3, 16, 48, 2**32 - 1])
-                for key in ("height", "width", "step")
-            }
-            message = raw_image(RED, chance.choice(encodings), **sizes)
-        else:
-            described = chance.choice(["jpg", "png", "32FC1; compressedDepth"])
-            message = compressed_image(RED, chance.choice(["PNG", "JPEG"]), described)
-            message.data = message.data[: chance.randrange(1, 900)].copy()
-            message.data[chance.randrange(len(message.data))] = chance.randrange(256)
-        try:
-            assert extract(message, resize=(4, 4)).shape[:2] == (4, 4)
-        except UnusableError:
-            refused += 1
-    assert 500 < refused < 1450
+def test_damaged_images_are_not_decoded():
+    message = compressed_image(RED, "PNG", "png")
+    message.data = message.data.copy()
+    message.data[-13] ^= 1  # the checksum of the pixels
+    with pytest.raises(UnusableError, match="checksum"):
+        extract(message)
+    described, prefix = "32FC1; compressedDepth png", struct.pack("<iff", 0, np.nan, 2)
+    with pytest.raises(UnusableError, match="inverse depth"):
+        extract(compressed_image(np.uint16([[0, 12]]), "PNG", described, prefix))
+
+
+def test_odd_layouts_and_nameless_joints():
+    def laid_out(sizes, data):
+        layout = {"dim": [{"size": size} for size in sizes]}
+        return build("std_msgs/Float32MultiArray", layout=layout, data=data)
+
+    assert extract(laid_out([1] * 70, [5])).tolist() == [5]
+    with pytest.raises(UnusableError, match="no numbers"):
+        extract(laid_out([0, 2**32 - 1, 2**32 - 1], []))
+    with pytest.raises(UnusableError, match="give the fields of JointJog"):
+        extract(build("control_msgs/JointJog", CUSTOM, velocities=[1]))

@@ -18,7 +18,7 @@ from replay_buffer_ros.ingest.field_paths import (
 )
 from replay_buffer_ros.ingest.images import compressed_image, raw_image
 from replay_buffer_ros.ingest.messages import Message
-from replay_buffer_ros.store.schema import Array, cast_exactly
+from replay_buffer_ros.store.schema import MAX_AXES, Array, cast_exactly
 
 _IMAGES = {"Image": raw_image, "CompressedImage": compressed_image}
 _DEFAULT_PATHS = {
@@ -43,7 +43,8 @@ class Extractor:
     def __call__(self, messages: Iterable[Message]) -> Array:
         """Read the first message. The others supply only the joints that it lacks."""
         try:
-            value = self._check(self.read(messages))
+            with np.errstate(over="ignore"):  # `bounds` and `no_return` may be inf as float32
+                value = self._check(self.read(messages))
         except (UnusableError, InvalidInputError) as error:
             reason = getattr(error, "reason", "bad message")
             raise UnusableError(f"{self.label}: {self.signal.topic}: {error}", reason) from None
@@ -87,12 +88,12 @@ class Extractor:
         if self.joints is None:
             older = list(older)
             self.joints = sorted({n for each in (newest, *older) for n in _names(each)}) or None
+        if not paths:
+            raise UnusableError(f"give the fields of {type_name(newest)} that hold joint values")
         if self.joints is None:  # no names, so the order is all there is
             return np.concatenate([numbers(path.get(newest)) for path in paths])
         if self.signal.joints is None and (new := set(_names(newest)) - set(self.joints)):
             raise UnusableError(f"joints {sorted(new)} are new; list those to store under joints")
-        if not paths:
-            raise UnusableError(f"give the fields of {type_name(newest)} that hold joint values")
         found: dict[str, list[Any]] = {}
         message, rest = newest, iter(older)
         while message is not None:
@@ -143,7 +144,8 @@ def _whole_message(message: Any) -> Array:
         return numbers(message)
     values = numbers(message.data)[message.layout.data_offset :]
     shape = [dimension.size for dimension in message.layout.dim]
-    return values.reshape(shape) if shape and math.prod(shape) == values.size else values
+    fits = 0 < len(shape) <= MAX_AXES and 0 < math.prod(shape) == values.size
+    return values.reshape(shape) if fits else values
 
 
 class Detector:

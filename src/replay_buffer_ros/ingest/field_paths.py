@@ -11,7 +11,8 @@ import numpy as np
 from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.store.schema import Array
 
-_INDEX = r"\[ *(?:-?\d{1,9}|(?:-?\d{1,9})?:(?:-?\d{1,9})?(?::-?[1-9]\d{0,8})?) *\]"
+MAX_PATH_LENGTH = 500
+_INDEX = r"\[ *(?:-?\d{1,9}|(?:-?\d{1,9})?:(?:-?\d{1,9})?(?::(?:-?[1-9]\d{0,8})?)?) *\]"
 _PART = rf"[A-Za-z]\w*(?:{_INDEX})*"
 _PATH = re.compile(rf"{_PART}(?:\.{_PART})*", re.ASCII)
 _SEQUENCES = (list, tuple, np.ndarray, array.array)
@@ -47,7 +48,9 @@ def type_name(message: Any) -> str:
 
 class FieldPath:
     def __init__(self, text: str) -> None:
-        if len(text) > 500 or not _PATH.fullmatch(text):
+        if len(text) > MAX_PATH_LENGTH:
+            raise InvalidInputError(f"a field path may have {MAX_PATH_LENGTH} characters")
+        if not _PATH.fullmatch(text):
             raise InvalidInputError(f"{text!r:.80} is not a field path like pose.x or ranges[0:90]")
         self.text = text.replace(" ", "")
         self.steps: list[str | int | slice] = []

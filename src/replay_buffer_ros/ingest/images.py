@@ -11,10 +11,16 @@ from replay_buffer_ros.ingest.field_paths import UnusableError
 from replay_buffer_ros.store.schema import Array
 
 MAX_PIXELS = 40_000_000
+_MAX_AVERAGED_SIDE = 65_535  # Pillow's memory grows with each side, not only with the area
 _NAMED = {"rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4, "mono": 1}
 _BAYER = re.compile(r"bayer_([rgb]{4})(8|16)")
 _YUV_OFFSETS = {"yuv422": (1, 0, 2), "uyvy": (1, 0, 2), "yuv422_yuy2": (0, 1, 3), "yuyv": (0, 1, 3)}
 _DEPTH_HEADER_BYTES = 12
+# Cameras send the limited range of BT.601, and Pillow expects the full one.
+_FULL_LUMA, _FULL_CHROMA = (
+    ((np.arange(256) - old_zero) * (255 / span) + zero).round().clip(0, 255).astype(np.uint8)
+    for old_zero, span, zero in ((16, 219, 0), (128, 224, 128))
+)
 
 
 def raw_image(message: Any, size: tuple[int, int] | None) -> Array:
@@ -61,10 +67,8 @@ def _check_size(width: int, height: int) -> None:
 def _from_yuv(rows: Array, y: int, u: int, v: int) -> Array:
     if rows.shape[1] % 4:
         raise UnusableError("a YUV 4:2:2 image must have an even width")
-    # Cameras send the limited range of BT.601, and Pillow expects the full one.
-    luma = (rows[:, y::2] - 16.0) * (255 / 219)
-    blue, red = ((rows[:, at::4].repeat(2, 1) - 128.0) * (255 / 224) + 128 for at in (u, v))
-    planes = np.stack((luma, blue, red), -1).round().clip(0, 255).astype(np.uint8)
+    blue, red = (_FULL_CHROMA[rows[:, at::4]].repeat(2, 1) for at in (u, v))
+    planes = np.stack((_FULL_LUMA[rows[:, y::2]], blue, red), -1)
     image = Image.frombytes("YCbCr", (planes.shape[1], planes.shape[0]), planes.tobytes())
     return np.asarray(image.convert("RGB"))
 
@@ -86,24 +90,36 @@ def compressed_image(message: Any, size: tuple[int, int] | None) -> Array:
         else (b"", data)
     )
     try:
-        image: Image.Image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF", "WEBP"))
-        _check_size(*image.size)
-        if size:
-            image.draft(None, size[::-1])  # lets JPEG decode at a fraction of the size
-        if image.mode not in ("L", "I;16", "F", "RGB"):
-            image = image.convert("RGB")
-        pixels = np.asarray(image)
+        pixels = _decode(data, size)
     except UnusableError:
         raise
     except Exception as error:  # Pillow's decoders raise many types
         raise UnusableError(f"cannot decode the {message.format!r:.60} image: {error}") from None
     if header and described.startswith("32f"):  # quantised inverse depth; 0 is no reading
         scale, offset = np.frombuffer(header, "<f4")[1:]
+        if pixels.ndim != 2 or not (0 < scale < np.inf and np.isfinite(offset)):
+            raise UnusableError(f"the {message.format!r:.60} image does not hold inverse depth")
         with np.errstate(all="ignore"):
             pixels = np.where(pixels > 0, scale / (pixels - offset), 0).astype(np.float32)
     # The codec was handed BGR, unless the format says that the channels went in as RGB.
     swapped = pixels.ndim == 3 and described.endswith("compressed rgb8")
     return _resize(pixels[..., ::-1] if swapped else pixels, size)
+
+
+def _decode(data: bytes, size: tuple[int, int] | None) -> Array:
+    def opened() -> Image.Image:
+        return Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF", "WEBP"))
+
+    image = opened()
+    _check_size(*image.size)
+    if image.format == "PNG":  # decoding alone skips the checksums of the pixels
+        opened().verify()
+    if size:
+        image.draft(None, size[::-1])  # lets JPEG decode at a fraction of the size
+    if image.mode not in ("L", "I", "I;16", "I;16B", "F", "RGB"):
+        image = image.convert("RGB")
+    pixels = np.asarray(image)
+    return pixels.astype(pixels.dtype.name, copy=False)  # in native byte order
 
 
 def _resize(pixels: Array, size: tuple[int, int] | None) -> Array:
@@ -112,6 +128,8 @@ def _resize(pixels: Array, size: tuple[int, int] | None) -> Array:
     if size is None or pixels.shape[:2] == size:
         return pixels
     if pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,)):
+        if (side := max(pixels.shape)) > _MAX_AVERAGED_SIDE:
+            raise UnusableError(f"a side of {side:,} pixels is too long to resize")
         return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BOX))
     # Depth takes the nearest pixel: an average across an edge is a surface that is not there.
     rows, columns = (
