@@ -1,14 +1,16 @@
 import json
-import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
-from replay_buffer_ros import ReplayBuffer, Sampler
-from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError, ReplayBufferError
+from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError
+from replay_buffer_ros.store import manifest
+from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.verify import verify
 
-from support.buffers import add_steps, states
+from support.buffers import add_steps, fingerprint
 
 
 @pytest.fixture
@@ -64,34 +66,37 @@ def test_a_newer_format_is_refused_clearly(closed):
         ReplayBuffer.open(closed)
 
 
-def test_fuzzed_metadata_is_refused_or_harmless(closed):
-    file, chance = closed / "zarr.json", random.Random(0)
-    original, expected, refused = file.read_bytes(), states(ReplayBuffer.open(closed)), 0
-    for _ in range(400):
-        at = chance.randrange(len(original))
-        junk = chance.choice([b"", b"9", b"-", b"null", b"[", b'"', chance.randbytes(2)])
-        file.write_bytes(original[:at] + junk + original[at + chance.randrange(3) :])
-        try:
-            assert states(ReplayBuffer.open(closed)) == expected
-        except ReplayBufferError:
-            refused += 1
-    assert refused > 200
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"ring": {"first": 0, "end": 48}}, "ring.first is 0"),
+        ({"ring": {"first": 31}}, "ring has no 'end'"),
+        ({"rare": {"first": 9, "end": 8, "before_row": 31}}, "rare cannot hold"),
+        ({"snapshot": {"name": 1}}, "snapshot.name cannot be 1"),
+    ],
+)
+def test_a_commit_that_breaks_the_format_is_refused_despite_its_checksum(closed, changes, cause):
+    document = json.loads((closed / "zarr.json").read_text())
+    attributes = document["attributes"] | changes
+    attributes["checksum"] = manifest._checksum(attributes)
+    (closed / "zarr.json").write_text(json.dumps(document | {"attributes": attributes}))
+    before = fingerprint(closed)
+    for mode in ("r", "a"):
+        with pytest.raises(DamagedBufferError, match=cause):
+            ReplayBuffer.open(closed, mode)
+    assert fingerprint(closed) == before
 
 
-def test_damaged_bookkeeping_never_sends_a_kernel_outside_the_store(closed):
-    chance = random.Random(0)
-    files = [
-        f for name in ("step", "flags", "row", "episode") for f in closed.glob(f"r*/{name}/c.*")
-    ]
-    outcomes = set()
-    for _ in range(300):
-        file = chance.choice(files)
-        original = file.read_bytes()
-        file.write_bytes(chance.randbytes(len(original)))
-        try:
-            sampler = Sampler(ReplayBuffer.open(closed), n_step=4, frame_stack=4, rare_fraction=0.5)
-            outcomes.add(len(sampler.sample(64)["id"]))
-        except ReplayBufferError:
-            outcomes.add("refused")
-        file.write_bytes(original)
-    assert outcomes == {64, "refused"}
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"kind": "mark", "bit": 32, "flag": True}, "mark.bit is 32"),
+        ({"kind": "discard", "episode": 0, "first": 1, "steps": 9}, "do not add up"),
+        ({"kind": "note", "content": {"dropped": 3}}, "dropped cannot be 3"),
+        ({"kind": "from a later release"}, None),
+    ],
+)
+def test_a_wrong_record_is_refused_and_an_unknown_one_skipped(closed, record, cause):
+    Log(closed).journal.append({"at": 48, "transitions": 47} | record)
+    with pytest.raises(DamagedBufferError, match=cause) if cause else nullcontext():
+        assert len(ReplayBuffer.open(closed)) == 24

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from numbers import Integral, Real
 
 from replay_buffer_ros.errors import InvalidInputError, suggest
@@ -33,11 +34,28 @@ def check_count(what: str, value: object, least: int = 0, most: int = 1 << 62) -
 
 def check_number(what: str, value: object, least: float, most: float = math.inf) -> float:
     """Return a finite number within the inclusive limits."""
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    number = math.nan
+    if isinstance(value, Real) and not isinstance(value, bool):
+        with suppress(OverflowError):
+            number = float(value)
     if not (math.isfinite(number) and least <= number <= most):
         rule = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
         raise InvalidInputError(f"{what} must be a number {rule}, not {value!r}")
     return number
+
+
+def check_form(what: str, value: object, form: object) -> None:
+    """Check stored JSON against a form: a type, the largest count, or the forms of some keys."""
+    if isinstance(form, dict) and isinstance(value, dict):
+        for key, inner in form.items():
+            if key not in value:
+                raise InvalidInputError(f"{what} has no {key!r}")
+            check_form(f"{what}.{key}", value[key], inner)
+    elif isinstance(form, int) and type(value) is int:
+        if not 0 <= value <= form:
+            raise InvalidInputError(f"{what} is {value}, which is not from 0 to {form:,}")
+    elif not (isinstance(form, type) and isinstance(value, form)):
+        raise InvalidInputError(f"{what} cannot be {value!r:.60}")
 
 
 def check_choice(what: str, name: object, choices: Iterable[str]) -> None:

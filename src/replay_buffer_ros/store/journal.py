@@ -5,7 +5,8 @@ The journal is an array of bytes holding lines of the form `<checksum> <JSON>`. 
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -13,14 +14,25 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError
-from replay_buffer_ros.store.checks import check_count
-from replay_buffer_ros.store.schema import ROW_BITS, SESSION_BITS, Rows
+from replay_buffer_ros.store.checks import check_count, check_form
+from replay_buffer_ros.store.schema import MAX_EVENT_CLASSES, ROW_BITS, ROW_MASK, SESSION_BITS, Rows
 from replay_buffer_ros.store.table import Table
 
 Record: TypeAlias = dict[str, Any]
 
 BYTES = ""  # the table's only column is the `journal` array itself
 MAX_RECORD_BYTES = 1 << 20
+# Python's parser recurses, so a reader might fail on a value that its writer could just encode.
+MAX_RECORD_DEPTH = 100
+
+_EVERY_RECORD = {"kind": str, "at": ROW_MASK, "transitions": ROW_MASK}
+_FORMS = {
+    "event": {"name": str},
+    "mark": {"bit": MAX_EVENT_CLASSES - 1, "flag": object},
+    "discard": dict.fromkeys(("episode", "first", "steps"), ROW_MASK),
+    "provenance": {"changes": dict},
+    "note": {"content": dict},
+}
 
 
 def plain_json(what: str, value: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,10 +45,38 @@ def plain_json(what: str, value: Mapping[str, Any]) -> dict[str, Any]:
 
     try:
         text = json.dumps(dict(value), allow_nan=False, default=from_numpy)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(f"{what} cannot be stored as JSON: {error}") from None
     check_count(f"the size of {what} in bytes", len(text), most=MAX_RECORD_BYTES)
-    return dict(json.loads(text))
+    copy = dict(json.loads(text))
+    check_count(f"the nesting of {what}", _depth(copy), most=MAX_RECORD_DEPTH)
+    return copy
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
+        depth += 1
+    return depth
+
+
+def _parse(text: bytes) -> Record:
+    record: Record = json.loads(text)
+    check_form("record", record, _EVERY_RECORD)
+    check_form(record["kind"], record, _FORMS.get(record["kind"], {}))
+    if record["kind"] == "discard":  # samplers draw by these numbers
+        at = record["at"]
+        if (
+            not record["first"] + record["steps"]
+            == at
+            == record["transitions"] + record["episode"] + 1
+        ):
+            raise InvalidInputError(f"the rows and steps of {record} do not add up")
+    elif record["kind"] == "note":
+        check_form("dropped", dropped := record["content"].get("dropped", {}), dict)
+        check_form("dropped", dropped, dict.fromkeys(dropped, int))
+    return record
 
 
 @dataclass(frozen=True)
@@ -75,29 +115,30 @@ class Facts:
         ids: Rows = rows | session_bits(session)
         return ids
 
-    def after(self, record: Record) -> "Facts":
-        match record["kind"]:
-            case "session":
-                return replace(self, sessions=(*self.sessions, record["at"]))
-            case "event":
-                return replace(self, events=(*self.events, record["name"]))
-            case "mark":
-                flagged = [(record["at"] - 1, record["bit"])] if record["flag"] else []
-                return replace(self, marks=(*self.marks, *flagged))
-            case "discard":
-                return replace(self, discarded=(*self.discarded, record))
-            case "provenance":
-                merged = {**self.latest_provenance, **record["changes"]}
-                values = {key: value for key, value in merged.items() if value is not None}
-                self._provenance.append(Provenance(record["at"], record["transitions"], values))
-                rewards, reward = self.rewards, _reward_name(values)
-                if not rewards or rewards[-1][1] != reward:
-                    rewards = (*rewards, (record["at"], reward))
-                return replace(self, provenance_count=self.provenance_count + 1, rewards=rewards)
-            case "note":
-                return replace(self, notes=(*self.notes, record))
-            case _:
-                return self
+    def after(self, records: Iterable[Record]) -> "Facts":
+        """Take many at once, since each call copies the tuples that grow."""
+        added: defaultdict[str, list[Any]] = defaultdict(list)
+        values, reward = self.latest_provenance, self.rewards[-1][1] if self.rewards else None
+        for record in records:
+            match record["kind"]:
+                case "session":
+                    added["sessions"].append(record["at"])
+                case "event":
+                    added["events"].append(record["name"])
+                case "mark" if record["flag"]:
+                    added["marks"].append((record["at"] - 1, record["bit"]))
+                case "discard":
+                    added["discarded"].append(record)
+                case "note":
+                    added["notes"].append(record)
+                case "provenance":
+                    merged = {**values, **record["changes"]}
+                    values = {key: value for key, value in merged.items() if value is not None}
+                    self._provenance.append(Provenance(record["at"], record["transitions"], values))
+                    if reward != (reward := _reward_name(values)):
+                        added["rewards"].append((record["at"], reward))
+        grown: dict[str, Any] = {name: (*getattr(self, name), *new) for name, new in added.items()}
+        return replace(self, provenance_count=len(self._provenance), **grown)
 
 
 def _reward_name(values: Mapping[str, Any]) -> str:
@@ -124,8 +165,14 @@ class Journal:
             checksum, _, text = line.partition(b" ")
             if checksum != xxh3_64_hexdigest(text).encode():
                 return
+            try:
+                record = _parse(text)
+            except (ValueError, RecursionError) as error:
+                raise DamagedBufferError(
+                    f"{self.table.root} has a wrong record at byte {position}: {error}"
+                ) from None
             position += len(line) + 1
-            yield json.loads(text), position
+            yield record, position
 
     def has_unread(self) -> bool:
         end = self.end
@@ -145,19 +192,22 @@ class Journal:
         return b"".join(parts)
 
     def accept(self, record: Record, end: int) -> None:
-        self.facts, self.end = self.facts.after(record), end
+        self.facts, self.end = self.facts.after([record]), end
 
     def read_committed(self, end: int) -> None:
         if self.end > end:  # a reader had run ahead of the commit
             self.end, facts = self._committed
             self.facts = replace(facts, _provenance=facts.provenance)
         self.table.map_only(0, end)
+        records, reached = [], self.end
         for record, position in self.unread():
             if position > end:
                 break
-            self.accept(record, position)
-        if self.end != end:
-            raise DamagedBufferError(f"{self.table.root} is damaged at byte {self.end}")
+            records.append(record)
+            reached = position
+        if reached != end:
+            raise DamagedBufferError(f"{self.table.root} is damaged at byte {reached}")
+        self.facts, self.end = self.facts.after(records), end
         self._committed = (end, self.facts)
 
     def append(self, record: Record) -> int:

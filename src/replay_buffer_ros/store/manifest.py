@@ -9,16 +9,34 @@ from xxhash import xxh3_64_hexdigest
 
 from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError, NotFoundError
 from replay_buffer_ros.store import files, metadata
+from replay_buffer_ros.store.checks import check_form
 from replay_buffer_ros.store.incidents import Incident
 from replay_buffer_ros.store.reservoir import NO_THRESHOLD
-from replay_buffer_ros.store.schema import Schema
+from replay_buffer_ros.store.schema import MAX_EVENT_CLASSES, MAX_FIELD_BYTES, ROW_MASK, Schema
 from replay_buffer_ros.store.settings import Settings
 
 FORMAT_VERSION = 1
-_HASHED = (
-    "format_version", "buffer_id", "schema", "columns", "chunk_rows", "settings",
-    "ring", "rare", "incidents", "journal", "retention", "snapshot",
-)  # fmt: skip
+
+_MAX_CHUNKS = 1 << 22  # of one column: far more than a process can map
+_SPAN = {"first": ROW_MASK, "end": ROW_MASK}
+_EVENT_BITS = (1 << MAX_EVENT_CLASSES) - 1
+# The attributes that the checksum covers, in its order, with their forms.
+_HASHED = {
+    "format_version": int,
+    "buffer_id": str,
+    "schema": {"observation": dict, "reward": bool, "extras": dict, "definitions": dict},
+    "columns": list,
+    "chunk_rows": dict.fromkeys(("ring", "rare", "incidents", "journal"), dict),
+    "settings": dict,
+    "ring": _SPAN,
+    "rare": _SPAN | {"before_row": ROW_MASK},
+    "incidents": _SPAN | {"open": object, "reach": list, "evicted": list},
+    "journal": {"end": ROW_MASK},
+    "retention": {"reservoir_threshold": str, "ring_limit": object},
+    "snapshot": object,
+}
+_OPEN_INCIDENT = _SPAN | {"episode": ROW_MASK, "events": _EVENT_BITS}
+_SNAPSHOT = {"name": str, "created": str, "transitions": int, "hash": str}
 
 
 class Span(NamedTuple):
@@ -88,13 +106,15 @@ def read_manifest(root: Path) -> Manifest:
     try:
         attributes = json.loads(path.read_bytes())["attributes"]
         version = attributes["format_version"]
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         cause = f"it has no {metadata.NAME}" if root.exists() else "the path does not exist"
         raise NotFoundError(f"there is no replay buffer at {root}: {cause}") from None
     except (KeyError, TypeError):
         raise InvalidInputError(f"{root} is not a replay buffer: no format_version") from None
     except (ValueError, RecursionError) as error:
         raise DamagedBufferError(f"{path} is not valid JSON: {error}") from None
+    except MemoryError:
+        raise DamagedBufferError(f"{path} is too large to read into memory") from None
     if version != FORMAT_VERSION:
         raise InvalidInputError(
             f"{root} has format version {version!r}, but this release reads version "
@@ -102,7 +122,31 @@ def read_manifest(root: Path) -> Manifest:
         )
     if set(_HASHED) - set(attributes) or attributes.get("checksum") != _checksum(attributes):
         raise DamagedBufferError(f"{path} fails its checksum: it was edited or damaged")
+    try:
+        manifest = _parse(attributes)
+        _check_positions(manifest)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        cause = str(error) if isinstance(error, InvalidInputError) else repr(error)
+        raise DamagedBufferError(f"{path} does not follow the format: {cause}") from None
+    return manifest
+
+
+def _parse(attributes: dict[str, Any]) -> Manifest:
+    check_form("attributes", attributes, _HASHED)
     rare, incidents, retention = (attributes[key] for key in ("rare", "incidents", "retention"))
+    for what, value, form in (
+        ("incidents.open", incidents["open"], _OPEN_INCIDENT),
+        ("retention.ring_limit", retention["ring_limit"], 1 << 62),
+        ("snapshot", attributes["snapshot"], _SNAPSHOT),
+    ):
+        if value is not None:
+            check_form(what, value, form)
+    for key, most in (("reach", MAX_EVENT_CLASSES - 1), ("evicted", _EVENT_BITS)):
+        for events, number in incidents[key]:
+            check_form(f"an event in incidents.{key}", events, most)
+            check_form(f"a number in incidents.{key}", number, ROW_MASK)
+    threshold = int(retention["reservoir_threshold"], 16)
+    check_form("retention.reservoir_threshold", threshold, NO_THRESHOLD)
     schema = attributes["schema"]
     for group, prefix in (("observation", "observation/"), ("extras", "extra/")):
         names = [
@@ -122,11 +166,34 @@ def read_manifest(root: Path) -> Manifest:
         open_reach=dict(incidents["reach"]),
         evicted_incidents=dict(incidents["evicted"]),
         journal_end=attributes["journal"]["end"],
-        reservoir_threshold=int(retention["reservoir_threshold"], 16),
+        reservoir_threshold=threshold,
         ring_limit=retention["ring_limit"],
         snapshot=attributes["snapshot"],
         foreign={key: attributes[key] for key in attributes.keys() - {*_HASHED, "checksum"}},
     )
+
+
+def _check_positions(manifest: Manifest) -> None:
+    """Kernels turn these numbers into addresses without a further check."""
+    columns = list(manifest.schema.columns)
+    tables = {
+        "ring": (columns, Span(manifest.stored_from, manifest.ring.end)),
+        "rare": (["row", *columns], manifest.rare),
+        "incidents": ([*Incident._fields, "checksum"], manifest.incidents),
+        "journal": ([""], Span(0, manifest.journal_end)),
+    }
+    for table, (names, span) in tables.items():
+        sizes = manifest.chunk_rows[table]
+        check_form(f"chunk_rows.{table}", sizes, dict.fromkeys(names, MAX_FIELD_BYTES))
+        if len(sizes) != len(names) or any(rows.bit_count() != 1 for rows in sizes.values()):
+            raise InvalidInputError(f"chunk_rows.{table} is not a power of two for each column")
+        if not 0 <= span.size <= _MAX_CHUNKS * min(sizes.values()):
+            raise InvalidInputError(f"{table} cannot hold positions {span.first} to {span.end}")
+    first, end = manifest.ring
+    if not manifest.stored_from <= first < max(end, 1):
+        raise InvalidInputError(f"ring.first is {first}, outside the rows that the ring holds")
+    if (incident := manifest.open_incident) and incident.first > min(incident.end, end):
+        raise InvalidInputError(f"incidents.open begins at {incident.first}, after its end")
 
 
 def _checksum(attributes: dict[str, Any]) -> str:

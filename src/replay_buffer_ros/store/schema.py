@@ -30,6 +30,7 @@ MAX_BUFFERS = 1 << (63 - BUFFER_SHIFT)
 
 MAX_FIELD_BYTES = 64 << 20
 MAX_FIELDS = 256
+MAX_AXES = 63 if np.lib.NumpyVersion(np.__version__) >= "2.0.0" else 31  # NumPy's, less time
 MAX_EVENT_CLASSES = 32
 _SMALLEST_IMAGE = 8
 
@@ -45,12 +46,13 @@ class Field:
     def parse(cls, what: str, spec: FieldSpec) -> Self:
         try:
             dtype, sizes = np.dtype(spec[0]), list(spec[1])
-        except (TypeError, ValueError, LookupError):
+        except (TypeError, ValueError, LookupError, OverflowError, SyntaxError):
             raise InvalidInputError(
                 f"{what} must be (dtype, shape), such as ('float32', (8,)), not {spec!r}"
             ) from None
         if dtype.kind not in "biuf" or dtype.itemsize > 8:
             raise InvalidInputError(f"{what} has dtype {dtype}; use a bool, integer or float type")
+        check_count(f"the number of axes of {what}", len(sizes), most=MAX_AXES)
         shape = tuple(check_count(f"each size in the shape of {what}", n, 1) for n in sizes)
         parsed = cls(np.dtype(dtype.name), shape)
         check_count(f"the number of bytes in {what}", parsed.nbytes, most=MAX_FIELD_BYTES)

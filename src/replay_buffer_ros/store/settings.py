@@ -1,6 +1,6 @@
 """What a buffer keeps. All but `retention` and `seed` may change between runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self, TypeAlias
 
@@ -43,7 +43,9 @@ class Protection:
         )
         events = spec.get("events")
         if events is not None:
-            names = [events] if isinstance(events, str) else events
+            names = (
+                events if isinstance(events, Iterable) and not isinstance(events, str) else [events]
+            )
             events = tuple(check_name("event", name) for name in names)
         return cls(before, after, max_length, capacity, events)
 
