@@ -18,13 +18,14 @@ from replay_buffer_ros.sampling.engine import SAVE_PERIOD_S, Engine
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.store.buffer import ReplayBuffer
-from replay_buffer_ros.store.checks import check_choice, check_count
+from replay_buffer_ros.store.checks import check_choice, check_count, check_form
+from replay_buffer_ros.store.schema import MAX_BUFFERS
 
 LIVE = "live"
 # Recording waits while a reply is built, so its size is limited.
 MAX_REPLY_BYTES = 256 << 20
 MAX_SAMPLERS = 32
-_MAX_SAMPLER_TEXT = 16 << 10
+_MAX_SAMPLER_TEXT = 256 << 10
 
 
 @dataclass
@@ -36,30 +37,23 @@ class _Served:
     batches_before: int = 0
 
 
-class SampleServices:
-    """Each distinct description of a sampler gets its own state."""
+class Samplers:
+    """Answers requests. Each distinct description of a sampler gets its own state."""
 
     def __init__(
         self,
-        node: Any,
         live: Callable[[], ReplayBuffer | None],
         others: Mapping[str, ReplayBuffer],
         catch_up: Callable[[], object],
+        warn: Callable[[str], object],
     ) -> None:
-        self._node = node
         self._live = live
         self._others = others
         self._catch_up = catch_up
+        self._warn = warn
         self._samplers: dict[str, _Served] = {}
-        options = {"qos_profile": SERVICE_QOS, "callback_group": unspun_group()}
-        services = [
-            node.create_service(kind, f"~/{name}", _reporting(handler), **options)
-            for kind, name, handler in (
-                (Sample, "sample", self._sample),
-                (UpdatePriorities, "update_priorities", self._update),
-            )
-        ]
-        self.responder = Responder(node.context, services)
+        self.sample = _reporting(self._sample)
+        self.update_priorities = _reporting(self._update)
 
     def _served(self, text: str) -> _Served:
         served = self._samplers.pop(text, None) or self._create(text)
@@ -69,18 +63,13 @@ class SampleServices:
         return served
 
     def _create(self, text: str) -> _Served:
-        check_count("the length of the sampler's description", len(text), most=_MAX_SAMPLER_TEXT)
-        try:
-            given = {"name": "default", "buffers": [LIVE], "options": {}} | json.loads(text or "{}")
-            name, labels, options = given["name"], list(given["buffers"]), dict(given["options"])
-        except (ValueError, TypeError, RecursionError) as error:
-            raise InvalidInputError(f"the sampler is not described in JSON: {error}") from None
-        parsed = Options.parse(options)
-        buffers = [self._buffer(str(label)) for label in labels]
+        name, labels, options = _parse_description(text)
+        opened = {label: self._buffer(label) for label in dict.fromkeys(labels)}
+        buffers = [opened[label] for label in labels]
         for namesake in self._samplers.values():
             if namesake.name == name:  # a learner that changed an option keeps its priorities
                 self._save(namesake)
-        engine = Engine(buffers, parsed, name)
+        engine = Engine(buffers, options, name)
         return _Served(name, engine, identity(buffers))
 
     def _buffer(self, label: str) -> ReplayBuffer:
@@ -128,13 +117,12 @@ class SampleServices:
     def close(self) -> None:
         for served in self._samplers.values():
             self._save(served)
-        self.responder.close()
 
     def _save(self, served: _Served, after_s: float = 0) -> None:
         try:
             served.engine.save(after_s)
         except (ReplayBufferError, OSError) as error:
-            self._node.get_logger().warning(f"cannot save {served.name!r}'s priorities: {error}")
+            self._warn(f"cannot save {served.name!r}'s priorities: {error}")
 
     def status(self) -> list[dict[str, Any]]:
         return [
@@ -146,6 +134,46 @@ class SampleServices:
             }
             for served in self._samplers.values()
         ]
+
+
+class SampleServices(Samplers):
+    """The samplers behind a node's two services."""
+
+    def __init__(
+        self,
+        node: Any,
+        live: Callable[[], ReplayBuffer | None],
+        others: Mapping[str, ReplayBuffer],
+        catch_up: Callable[[], object],
+    ) -> None:
+        super().__init__(live, others, catch_up, node.get_logger().warning)
+        options = {"qos_profile": SERVICE_QOS, "callback_group": unspun_group()}
+        services = [
+            node.create_service(Sample, "~/sample", self.sample, **options),
+            node.create_service(
+                UpdatePriorities, "~/update_priorities", self.update_priorities, **options
+            ),
+        ]
+        self.responder = Responder(node.context, services)
+
+    def close(self) -> None:
+        super().close()
+        self.responder.close()
+
+
+def _parse_description(text: str) -> tuple[str, list[str], Options]:
+    """Return a sampler's name, the labels of its buffers, and its options."""
+    check_count("the length of the sampler's description", len(text), most=_MAX_SAMPLER_TEXT)
+    defaults: dict[str, Any] = {"name": "default", "buffers": [LIVE], "options": {}}
+    try:
+        given = defaults | json.loads(text or "{}")
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InvalidInputError(f"the sampler is not described in JSON: {error}") from None
+    for key in given:
+        check_choice("key in the sampler's description", key, defaults)
+    check_form("sampler", given, {"buffers": list, "options": dict})
+    check_count("the number of buffers", len(given["buffers"]), 1, MAX_BUFFERS)
+    return given["name"], list(map(str, given["buffers"])), Options.parse(given["options"])
 
 
 def _reporting(handler: Callable[[Any, Any], None]) -> Callable[[Any, Any], Any]:

@@ -1,6 +1,7 @@
 """A sampler's options. All are JSON values, so they can travel to the buffer node."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -99,7 +100,7 @@ def _checked(key: str, value: Any) -> Any:
     if key in _COUNTS:
         return check_count(key, value, 1, MAX_WINDOW)
     if key in _FLAGS:
-        if value not in (True, False):
+        if not isinstance(value, Hashable) or value not in (True, False):
             raise InvalidInputError(f"{key} must be True or False, not {value!r}")
         return bool(value)
     if key in _NAME_LISTS:
@@ -126,7 +127,7 @@ def _checked(key: str, value: Any) -> Any:
         case "where":
             if not isinstance(value, Mapping):
                 raise InvalidInputError(f"where must map provenance keys to values: {value!r}")
-            return dict(value)
+            return {str(name): wanted for name, wanted in value.items()}
         case "padding":
             check_choice(key, value, ("zero", "edge"))
         case "hindsight":
@@ -135,7 +136,7 @@ def _checked(key: str, value: Any) -> Any:
 
 
 def _sequence(key: str, value: Any) -> list[Any]:
-    try:
-        return list(value)
-    except TypeError:
-        raise InvalidInputError(f"{key} must be a list, not {value!r}") from None
+    with suppress(TypeError):
+        if key in _NAME_LISTS or not isinstance(value, Mapping):  # {0: 0.2} is not share 0
+            return list(value)
+    raise InvalidInputError(f"{key} must be a list, not {value!r}")
