@@ -87,6 +87,12 @@ def test_a_file_that_appears_meanwhile_stays(make, tmp_path, monkeypatch):
     assert out.read_text() == "theirs"
 
 
+def test_a_mount_point_is_refused_before_any_work(camera_buffer, export, tmp_path, monkeypatch):
+    (out := tmp_path / "volume").mkdir()
+    monkeypatch.setattr("os.path.ismount", lambda path: path == str(out))
+    assert "mount point" in export(camera_buffer.path, "--out", out, "--dataset", fails=True)
+
+
 def test_uris_and_other_file_systems(make, export, tmp_path):
     buffer = make()
     add_steps(buffer, 0, 3)

@@ -1,11 +1,16 @@
 import os
 import sys
+from contextlib import nullcontext
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
 
 from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.export import fleet
+from replay_buffer_ros.export.parquet import export_parquet
 
 from support.buffers import add_steps
 from support.processes import python_process
@@ -78,3 +83,19 @@ def test_a_missing_ray_is_named_with_its_install_command(make, export, tmp_path,
     message = export(buffer.path, "--out", tmp_path / "out", "--ray", "local", fails=True)
     assert 'pip install ".[ray]"' in message
     assert list(tmp_path.iterdir()) == [buffer.path]
+
+
+def test_workers_that_find_every_step_evicted_leave_no_empty_increment(make, tmp_path, monkeypatch):
+    buffer, out = make(capacity=2), tmp_path / "out"
+    add_steps(buffer, 0, 2, terminated=True)
+
+    def late_workers(plan, job):
+        add_steps(buffer, 10, 15, terminated=True)
+        tables = [table for each in plan.members for table in job(fleet._reopen(plan, each))]
+        return SimpleNamespace(context=SimpleNamespace(), iter_rows=tables[0].to_pylist)
+
+    monkeypatch.setattr(fleet, "connected", nullcontext)
+    monkeypatch.setattr(fleet, "_for_each_buffer", late_workers)
+    with pytest.raises(InvalidInputError, match="evicted every step"):
+        export_parquet(buffer, out, append=True, ray="auto")
+    assert export_parquet(buffer, out, append=True) == 2
