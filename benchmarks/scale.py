@@ -1,8 +1,11 @@
 """Large buffers: many incidents, ten times the usual capacity, snapshots and a cold cache."""
 
 import os
+import statistics
 import subprocess
 import sys
+from ctypes import CDLL, c_size_t, c_void_p
+from mmap import MADV_DONTNEED
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,8 @@ from benchmarks.timing import duration, heading, medians, row, seconds
 from benchmarks.wide import drawing
 from benchmarks.workloads import PIXELS, VECTOR, Workload
 from replay_buffer_ros import ReplayBuffer, Sampler
+
+LIBC = CDLL(None)
 
 
 def private_bytes():
@@ -68,6 +73,19 @@ def measure_cold(path):
     }
 
 
+def measure_uncached(path):
+    """As if the buffer were far larger than memory: each batch finds an empty cache."""
+    sampler, times = Sampler(buffer := ReplayBuffer.open(path)), []
+    placement = buffer.view().placement
+    for _ in range(9):
+        for column in (*placement.ring.values(), *placement.rare.values()):
+            for chunk in column.chunks.values() if column.field.shape else ():
+                LIBC.madvise(c_void_p(chunk.ctypes.data), c_size_t(chunk.nbytes), MADV_DONTNEED)
+        drop_from_cache(path)
+        times.append(seconds(lambda: sampler.sample(256)))
+    return {"Batch 256, no vector or image cached": duration(statistics.median(times))}
+
+
 def run(directory):
     often = {"collision": np.arange(1000) % 40 == 25}
     cases = {
@@ -81,7 +99,7 @@ def run(directory):
     for number, fill in enumerate(cases.values()):
         fill(path := directory / str(number)).close()
         drawing(ReplayBuffer.open(path), 1, prioritized=True)()  # loads the kernels
-        results.append(measure(path) | measure_cold(path))
+        results.append(measure(path) | measure_cold(path) | measure_uncached(path))
     heading("", *cases)
     for name in results[0]:
         row(name, *(result[name] for result in results))

@@ -1,8 +1,12 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from replay_buffer_ros import ReplayBuffer, Sampler
 from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.sampling import paging
 
 from support.buffers import add_steps, stored
 from support.frequencies import assert_frequencies
@@ -193,3 +197,16 @@ def test_what_a_shift_would_ruin_is_not_shifted(path, shape, options, reason):
         pytest.raises(InvalidInputError, match=reason),
     ):
         Sampler(buffer, random_shift=2, **options)
+
+
+def test_batches_from_the_disk_are_the_same_batches(path, monkeypatch):
+    frames = np.random.default_rng(0).integers(256, size=(41, 9, 9, 3))
+    with ReplayBuffer.create(path, {"cam": ("uint8", (9, 9, 3))}, ("int64", ())) as buffer:
+        buffer.add_episode({"cam": frames}, np.arange(40), np.arange(40))
+        cached, paged = (Sampler(buffer, seed=0, frame_stack=3, random_shift=2) for _ in range(2))
+        expected = [cached.sample(64) for _ in range(4)]
+        blocks = itertools.count()
+        monkeypatch.setattr(paging, "_QUICK_S", 0)
+        monkeypatch.setattr(paging, "getrusage", lambda _: SimpleNamespace(ru_inblock=next(blocks)))
+        np.testing.assert_equal([paged.sample(64) for _ in range(4)], expected)
+        assert paged._engine.gatherer._paging.from_disk

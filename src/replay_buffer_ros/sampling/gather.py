@@ -12,6 +12,7 @@ from replay_buffer_ros.sampling.native import (
     load_float32,
     load_uint8,
     prefetch,
+    request_pages,
     zero_bytes,
 )
 from replay_buffer_ros.sampling.windows import n_step_returns
@@ -60,6 +61,7 @@ def gather(
     gamma: float,
     has_reward: bool,
     repeat_edges: bool,
+    from_disk: bool,
     ids: Rows,
     limits: Rows,
     moves: Rows,
@@ -70,7 +72,8 @@ def gather(
 
     `outcome_offsets` places reward, discount, terminated and truncated. `limits` comes from
     `extents`, unless no window is longer than a transition. `moves` holds random numbers that
-    place the observation's and the next observation's images.
+    place the observation's and the next observation's images. `from_disk` asks for a column's
+    pages all at once: a page fault would wait for each in turn, and read far more around it.
     """
     count = len(ids)
     scratch = np.zeros((3, count), np.int64)
@@ -83,10 +86,16 @@ def gather(
             prefetch(address(table, FLAGS, places[i]))
             if has_reward:
                 prefetch(address(table, REWARD, places[i]))
+                if from_disk:
+                    request_pages(address(table, REWARD, places[i]), 4)
     sources = np.empty(count * tasks[:, _LENGTH].max(), np.int64)
     for task in tasks:
         values = sources[: count * task[_LENGTH]]
         _find_values(table, task, rows, places, steps, limits, repeat_edges, values)
+        if from_disk and task[_COLUMN] != MASK:
+            stored_bytes = task[_HEIGHT] * task[_WIDTH] * task[_PIXEL_BYTES] or task[_VALUE_BYTES]
+            for value in values[values != 0]:
+                request_pages(value, stored_bytes)
         target = (
             np.int64(out.ctypes.data) + task[_OFFSET] + first * task[_LENGTH] * task[_VALUE_BYTES]
         )

@@ -10,6 +10,7 @@ from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.sampling.annotations import annotate, split_columns
 from replay_buffer_ros.sampling.gather import NO_LIMITS, NO_MOVES, gather
 from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.paging import Paging
 from replay_buffer_ros.sampling.plan import Plan
 from replay_buffer_ros.sampling.selection import Selection
 from replay_buffer_ros.sampling.source import Source
@@ -45,6 +46,7 @@ class Gatherer:
         self._moves_images = bool(options.random_shift or options.random_crop)
         self._has_axes = bool(options.sequence_length or options.episodes or options.relabel)
         self._repeat_edges = options.padding == "edge"
+        self._paging = Paging()
         if options.hindsight:
             _check_goals(schema, options)
 
@@ -81,12 +83,14 @@ class Gatherer:
                 (source, flat[part], limits[:, part].copy(), moves[part], part.start)
                 for source, part in self._parts(flat)
             ]
+        self._paging.start_batch()
         for source, its_ids, its_limits, its_moves, first in shares:
             gather(
                 source.addresses, source.view.end, source.view.growing, tasks, outcome_offsets,
                 self._n_step, options.gamma, self._schema.has_reward, self._repeat_edges,
-                its_ids, its_limits, its_moves, first, out,
+                self._paging.from_disk, its_ids, its_limits, its_moves, first, out,
             )  # fmt: skip
+        self._paging.end_batch()
         arrays = np.ndarray((), record, out)
         for name in names:
             batch[name] = arrays[name]

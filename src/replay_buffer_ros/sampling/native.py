@@ -1,6 +1,7 @@
 """What the kernels need from LLVM and Numba does not offer: raw loads, copies and prefetches."""
 
 from collections.abc import Callable
+from mmap import MADV_WILLNEED, PAGESIZE
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -84,10 +85,27 @@ def _typed_prefetch(_context: Any, address: Any) -> Any:
     return types.void(types.int64), generate
 
 
+def _typed_madvise(_context: Any, start: Any, size: Any, advice: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        int32 = ir.IntType(32)
+        kind = ir.FunctionType(int32, [cgutils.voidptr_t, ir.IntType(64), int32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "madvise")
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), *arguments[1:]])
+
+    return types.void(types.int64, types.int64, types.int32), generate
+
+
+_madvise: Any = intrinsic(_typed_madvise)
 copy_bytes: Any = intrinsic(_typed_copy)
 zero_bytes: Any = intrinsic(_typed_zero)
 prefetch: Any = intrinsic(_typed_prefetch)
 _mix = inline(mix)
+
+
+@inline
+def request_pages(start: int, size: int) -> None:
+    """Have the disk start on exactly these bytes, without waiting for it."""
+    _madvise(start & -PAGESIZE, size + start % PAGESIZE, MADV_WILLNEED)
 
 
 @inline
