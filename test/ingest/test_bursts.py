@@ -215,3 +215,13 @@ def test_a_reward_that_comes_a_step_late_is_not_added_to_the_next(bench):
     rows = bench().play(late).rows()
     assert rows["reward"] == rows["next_state"]
     assert rows["reward"][:3] == [1, 2, 5]
+
+
+def test_a_reward_that_crosses_the_end_of_the_burst_is_not_counted_twice(bench):
+    messages = [
+        (time - 0.002 * (topic == "reward" and message.data >= 3), topic, message)
+        for time, topic, message in ticking({"reward": 0.021, "action": 2e-3})
+    ]
+    recording = bench().play(messages)
+    assert recording.rows()["reward"][:4] == [0, 1, 4, 5]
+    assert recording.dropped["late message"] == 1

@@ -346,6 +346,34 @@ def test_a_tick_never_parts_an_observation_from_its_reward(bench, phase, lag):
     assert rows["reward"] == pytest.approx(rows["next_x"])
 
 
+def jittered(messages):
+    chance = random.Random(0)
+    return [(time + chance.gauss(0, 0.001), *rest) for time, *rest in messages]
+
+
+def test_jitter_around_the_tick_gives_each_step_one_reward(bench):
+    messages = robot(100, 110) + jittered(stream("/r", 10, 100, 110.05, lambda _: number(1)))
+    recording = bench(GRID, reward="/r").play(messages)
+    assert recording.rows()["reward"][4:] == [1] * 96
+    assert not recording.dropped
+
+
+@pytest.mark.parametrize("lag", [-0.002, 0.002])
+def test_a_burst_that_jitters_around_the_tick_loses_no_step(bench, lag):
+    states = jittered(stream("/x", 10, 100, 110))
+    answers = [
+        (t + after, topic, x)
+        for t, _, x in states
+        for topic, after in (("/r", lag), ("/cmd", 0.004))
+    ]
+    rows = bench(GRID, reward="/r").play(states + answers).rows()
+    steady = {name: np.array(column[4:]) for name, column in rows.items()}
+    assert len(steady["x"]) >= 93
+    assert steady["reward"] == pytest.approx(steady["next_x"])
+    assert steady["action"] == pytest.approx(steady["x"])
+    assert steady["next_x"] == pytest.approx(steady["x"] + 0.1)
+
+
 def clock(time):
     return build("rosgraph_msgs/Clock", clock=header(time - 100)["stamp"])
 

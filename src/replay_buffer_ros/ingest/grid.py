@@ -2,7 +2,7 @@
 
 from replay_buffer_ros.ingest.messages import LAST, Key, Message
 from replay_buffer_ros.ingest.steps import StepBuilder
-from replay_buffer_ros.ingest.tracks import ReadingTrack, Track
+from replay_buffer_ros.ingest.tracks import OutcomeTrack, ReadingTrack, Track
 
 
 class Grid:
@@ -40,23 +40,46 @@ class Grid:
     def _is_fast(self, track: Track) -> bool:
         return (track.interval() or self._period) < 0.6 * self._period
 
-    def _edge_of_burst(self, tick: int) -> int | None:
-        """Where to cut so that the tick does not part an observation from its reward and flags."""
+    def _burst_near(self, tick: int) -> int | None:
+        """The time of a slow observation that the tick could part from its reward and flags."""
         for track in self._builder.readings:
             near = [time for time in track.times if abs(time - tick) <= self._spread]
             if len(near) == 1 and not self._is_fast(track):
-                return near[0] + self._spread if near[0] <= tick else near[0] - self._spread
+                return near[0]
         return None
 
+    def _awaits(self, burst: int) -> bool:
+        """Whether this step's only reward is in that burst, which jitter has put after the tick."""
+        reward = self._builder.reward
+        if reward is None or self._builder.start is None:
+            return False
+        match reward.peek((burst + self._spread, LAST)):
+            case [only] if only.time > burst - self._spread:
+                return reward.runs_on_a_timer(self._period)
+        return False
+
+    def _cut(self, track: OutcomeTrack, tick: int, burst: int | None) -> Key:
+        """Where a reward's or flag's messages stop belonging to the step that ends at `tick`."""
+        if burst is not None and not self._is_fast(track):
+            return burst + (self._spread if burst <= tick else -self._spread), LAST
+        reward = self._builder.reward
+        if reward is not None and track is reward and self._builder.start:
+            # Jitter around the tick must not give one step two rewards, and the next none.
+            heard = reward.peek((tick + self._spread, LAST))
+            at_tick = len(heard) in (1, 2) and heard[-1].time >= tick - self._spread
+            if at_tick and reward.runs_on_a_timer(self._period):
+                return heard[0].key
+        return tick, LAST
+
     def _close(self, tick: int) -> None:
-        builder, key = self._builder, (tick, LAST)
+        builder = self._builder
+        burst = self._burst_near(tick) if any(t.pending for t in builder.outcomes) else None
+        if burst is not None and burst > tick and self._awaits(burst):
+            tick = burst
+        key = (tick, LAST)
         flag = self._end_flag(key) if builder.start else None
         if flag is None:
-            edge = self._edge_of_burst(tick) if any(t.pending for t in builder.outcomes) else None
-            cuts = {
-                track: track.take(key if edge is None or self._is_fast(track) else (edge, LAST))
-                for track in builder.outcomes
-            }
+            cuts = {track: track.take(self._cut(track, tick, burst)) for track in builder.outcomes}
             builder.close(tick, key, cuts, lambda _: key, answered=True)
             return
         # By the tick the robot may have been reset, so the episode ends where the flag is.

@@ -217,6 +217,15 @@ class RewardTrack(OutcomeTrack):
     def dense(self) -> bool:
         return self._when_silent == "drop"
 
+    def runs_on_a_timer(self, period: int) -> bool:
+        """Whether its recent messages came singly, one in each period, with none left out."""
+        steady = all(abs(gap - period) < period / 2 for gap in self.gaps())
+        return self.dense and steady and self.keeps_pace(period)
+
+    def expect_one(self) -> None:
+        """Of two messages in this step, one would belong to the step before."""
+        self._owed = self._one_each = True
+
     def total(self, messages: Sequence[Message]) -> float:
         owed, self._owed = self._owed, self.dense and not messages
         if owed and len(messages) > 1 and self._one_each:

@@ -137,6 +137,9 @@ class Trigger:
         }
         if builder.reward is not None and start is not None:
             self._check_reward_timing(builder.reward, cuts[builder.reward], start.time, state.time)
+            on_both_sides = burst.reward_led and burst.own_reward is not None
+            if on_both_sides and period and builder.reward.runs_on_a_timer(period):
+                builder.reward.expect_one()
         builder.close(
             state.time, state.key, cuts,
             lambda track: state.key if track.topic == state.topic else (state.time, LAST),
