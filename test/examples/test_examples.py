@@ -65,9 +65,7 @@ def test_the_neural_learner_learns_the_ward_from_the_service(tmp_path):
     try:
         rig.start({"serve": {"ward": str(tmp_path / "ward")}})
         server = f"{rig.namespace}/replay_buffer"
-        printed = run_example(
-            "neural_on_service.py", "--server", server, "--buffer", "ward", "--updates", 1000
-        )
+        printed = run_example("neural_on_service.py", "--server", server, "--buffer", "ward")
     finally:
         rig.close()
     assert true_value(printed) >= WARD.good
