@@ -210,3 +210,13 @@ def test_batches_from_the_disk_are_the_same_batches(path, monkeypatch):
         monkeypatch.setattr(paging, "getrusage", lambda _: SimpleNamespace(ru_inblock=next(blocks)))
         np.testing.assert_equal([paged.sample(64) for _ in range(4)], expected)
         assert paged._engine.gatherer._paging.from_disk
+
+
+def test_a_beam_without_a_return_leaves_the_others_in_the_statistics(path):
+    scans = np.array([[1, np.inf, np.inf], [np.inf, 4, np.nan], [3, 8, np.inf], [0, 0, 0]])
+    with ReplayBuffer.create(path, {"scan": ("float32", (3,))}, ("int64", ())) as buffer:
+        buffer.add_episode({"scan": scans}, np.zeros(3), np.zeros(3))
+        found = Sampler(buffer).statistics()["observation.scan"]
+    assert {name: values.tolist() for name, values in found.items()} == {
+        "mean": [2, 6, 0], "std": [1, 2, 0], "min": [1, 4, 0], "max": [3, 8, 0]
+    }  # fmt: skip

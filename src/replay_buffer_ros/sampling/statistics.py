@@ -25,8 +25,9 @@ class RunningStatistics:
         schema = sources[0].buffer.schema
         images = image_names(schema, options)
         names = [f"observation/{name}" for name in schema.observation if name not in images]
-        self._moments = {name: Moments() for name in (*names, "action")}
+        self._moments = {name: Moments(schema.columns[name].shape) for name in (*names, "action")}
         self._row_bytes = 8 * sum(schema.columns[name].nbytes for name in self._moments)
+        self._has_rows = False
         self._arrays: Batch = {}
 
     def arrays(self) -> Batch:
@@ -36,9 +37,9 @@ class RunningStatistics:
                 self._add(source, self._seen_end[number])
                 self._seen_end[number], self._arrays = source.view.end, {}
         self._arrays = self._arrays or {
-            f"{PREFIX}{measure}.{name.replace('/', '.')}": np.asarray(value)
+            f"{PREFIX}{measure}.{name.replace('/', '.')}": value
             for name, moments in self._moments.items()
-            if moments.weight
+            if self._has_rows
             for measure, value in moments.summary().items()
         }
         return self._arrays
@@ -51,6 +52,7 @@ class RunningStatistics:
         for rows in view.transitions(
             new if start else population.runs, block_rows(self._row_bytes)
         ):
+            self._has_rows = True
             weights = None if start else scale * population.inclusion_weights(rows)
             for name, moments in self._moments.items():
                 moments.add(view.read(name, rows - (name != "action")), weights)

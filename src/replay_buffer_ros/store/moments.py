@@ -1,39 +1,70 @@
 """Statistics of a column that arrives in blocks."""
 
-from typing import Any
+import math
 
 import numpy as np
 
 from replay_buffer_ros.store.schema import Array
 
+_BLOCK_VALUES = 1 << 20  # widened to float64 at once
+
 
 class Moments:
-    """Weighted mean and deviation by Chan's pairwise update, with the extremes."""
+    """The weighted mean and deviation, by Chan's pairwise update, and the extremes.
 
-    def __init__(self) -> None:
-        self.weight = 0.0
-        self._mean: Any = 0.0
-        self._squares: Any = 0.0
-        self._min: Any = np.inf
-        self._max: Any = -np.inf
+    Each group of rows has its own figures for each place in a row, from the finite values there.
+    """
 
-    def add(self, values: Array, weights: Array | None = None) -> None:
-        """Take in rows along the first axis, but for those with a NaN or an infinity."""
-        values = values.astype(np.float64)
-        weights = np.ones(len(values)) if weights is None else weights
-        if not (finite := np.isfinite(values).reshape(len(values), -1).all(1)).all():
-            values, weights = values[finite], weights[finite]
-        if not len(values):
-            return
-        weight = float(weights.sum())
-        mean = np.tensordot(weights, values, 1) / weight
-        total, step = self.weight + weight, mean - self._mean
-        squares = np.tensordot(weights, (values - mean) ** 2, 1)
-        self._squares = self._squares + squares + step**2 * self.weight * weight / total
-        self._mean, self.weight = self._mean + step * weight / total, total
-        self._min = np.minimum(self._min, values.min(0))
-        self._max = np.maximum(self._max, values.max(0))
+    def __init__(self, shape: tuple[int, ...], groups: int = 1) -> None:
+        self._shape = (groups, *shape)
+        self._weight, self._mean, self._squares = np.zeros((3, groups, math.prod(shape)))
+        self._min, self._max = np.full((2, *self._mean.shape), np.nan)
+
+    def add(self, rows: Array, weights: Array | None = None, groups: Array | None = None) -> None:
+        """Take in rows along the first axis. Their groups must be in ascending order."""
+        width = self._mean.shape[1]
+        weights = np.ones(len(rows)) if weights is None else weights
+        groups = np.zeros(len(rows), np.int8) if groups is None else groups
+        for low in range(0, len(rows), size := max(_BLOCK_VALUES // width, 1)):
+            block = slice(low, low + size)
+            self._merge(rows[block].reshape(-1, width), weights[block, None], groups[block])
+
+    def _merge(self, rows: Array, weights: Array, groups: Array) -> None:
+        at, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+
+        def by_group(operation: np.ufunc, values: Array) -> Array:
+            if len(at) == 1:  # several times quicker
+                return np.atleast_2d(operation.reduce(values))
+            return operation.reduceat(values, firsts)
+
+        values = known = rows.astype(np.float64)
+        if not (finite := np.isfinite(values)).all():
+            values, known = np.where(finite, values, 0), np.where(finite, values, np.nan)
+            weights = weights * finite
+        weight, before = by_group(np.add, weights), self._weight[at]
+        mean = _ratio(by_group(np.add, weights * values), weight)
+        squares = by_group(np.add, weights * (values - mean.repeat(sizes, 0)) ** 2)
+        step, share = mean - self._mean[at], _ratio(weight, before + weight)
+        self._squares[at] += squares + step**2 * before * share
+        self._mean[at] += step * share
+        self._weight[at] += weight
+        self._min[at] = np.fmin(self._min[at], by_group(np.fmin, known))
+        self._max[at] = np.fmax(self._max[at], by_group(np.fmax, known))
+
+    def summaries(self) -> dict[str, Array]:
+        """By group. A place that was never finite gets zeros."""
+        figures = {
+            "mean": self._mean.copy(),
+            "std": np.sqrt(_ratio(self._squares, self._weight)),
+            "min": np.where(self._weight > 0, self._min, 0),
+            "max": np.where(self._weight > 0, self._max, 0),
+        }
+        return {name: values.reshape(self._shape) for name, values in figures.items()}
 
     def summary(self) -> dict[str, Array]:
-        deviation = np.sqrt(self._squares / self.weight)
-        return {"mean": self._mean, "std": deviation, "min": self._min, "max": self._max}
+        """Of the only group."""
+        return {name: values[0, ...] for name, values in self.summaries().items()}
+
+
+def _ratio(total: Array, weight: Array) -> Array:
+    return total / np.where(weight > 0, weight, 1)
