@@ -239,3 +239,11 @@ def test_the_user_is_told_of_a_filter_or_a_class_that_misleads(make, caplog):
     assert "only incidents are left" in caplog.text
     Sampler(buffer, rare_fraction=0.5, rare_events=["colision"])
     assert "did you mean 'collision'" in caplog.text
+
+
+@pytest.mark.parametrize("wanted", [True, "True", "true"])
+def test_a_boolean_label_matches_as_people_spell_it(make, wanted):
+    add_steps(buffer := make(provenance={"teleop": True}), 0, 1)
+    buffer.set_provenance(teleop=False)
+    add_steps(buffer, 10, 11)
+    assert set(Sampler(buffer, where={"teleop": wanted}).sample(50)["reward"]) == {1}

@@ -25,10 +25,15 @@ def matches(values: Mapping[str, Any], where: Mapping[str, Any]) -> bool:
     """Whether each key has the wanted value, or one of a list of them. 3 matches "3"."""
     return all(
         values.get(key) == wanted
-        or str(values.get(key))
-        in map(str, wanted if isinstance(wanted, list | tuple) else [wanted])
+        or _spelling(values.get(key))
+        in map(_spelling, wanted if isinstance(wanted, list | tuple) else [wanted])
         for key, wanted in where.items()
     )
+
+
+def _spelling(value: object) -> str:
+    text = str(value)
+    return text.lower() if text in ("True", "False") else text  # as YAML and exports have them
 
 
 class Strata:
