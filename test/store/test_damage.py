@@ -66,12 +66,17 @@ def test_a_newer_format_is_refused_clearly(closed):
         ReplayBuffer.open(closed)
 
 
+NO_INCIDENTS = {"first": 0, "end": 0, "reach": [], "evicted": []}
+PAST_THE_LOG = {"first": 48, "end": 50, "episode": 0, "events": 1}
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
         ({"ring": {"first": 0, "end": 48}}, "ring.first is 0"),
         ({"ring": {"first": 31}}, "ring has no 'end'"),
         ({"rare": {"first": 9, "end": 8, "before_row": 31}}, "rare cannot hold"),
+        ({"incidents": NO_INCIDENTS | {"open": PAST_THE_LOG}}, "incidents.open begins at 48"),
         ({"snapshot": {"name": 1}}, "snapshot.name cannot be 1"),
     ],
 )

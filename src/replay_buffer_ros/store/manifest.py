@@ -192,8 +192,8 @@ def _check_positions(manifest: Manifest) -> None:
     first, end = manifest.ring
     if not manifest.stored_from <= first < max(end, 1):
         raise InvalidInputError(f"ring.first is {first}, outside the rows that the ring holds")
-    if (incident := manifest.open_incident) and incident.first > min(incident.end, end):
-        raise InvalidInputError(f"incidents.open begins at {incident.first}, after its end")
+    if (incident := manifest.open_incident) and incident.first >= min(incident.end, end):
+        raise InvalidInputError(f"incidents.open begins at {incident.first} and has no row")
 
 
 def _checksum(attributes: dict[str, Any]) -> str:
