@@ -1,5 +1,7 @@
 """Run the three nodes for long, killing the buffer node and the learner at random.
 
+The kills stop part of the way, because only a process that lives long can show a leak.
+
 python test/support/soak.py 1000000
 """
 
@@ -22,8 +24,27 @@ from support.buffers import stored
 from support.processes import COMMAND, resources
 from support.worlds import assert_obeys_the_cliff
 
-MEAN_SECONDS_BETWEEN_KILLS = 30
+MEAN_SECONDS_BETWEEN_KILLS = 15
+SHARE_WITH_KILLS = 0.6
+ALLOWED_GROWTH = {"MB": 5, "descriptors": 1, "threads": 0}
 COLUMNS = ("state", "action", "reward", "next_state", "terminated", "collision")
+
+
+def checked_rows(buffer):
+    rows = stored(buffer)
+    assert_obeys_the_cliff(*(rows[name] for name in COLUMNS))
+    return rows
+
+
+def assert_flat(name, samples):
+    """Compare the last fifth of the calm with its second, by when a new process has warmed up."""
+    fifth = len(samples) // 5
+    early, late = (
+        {key: statistics.median(each[key] for each in part) for key in ALLOWED_GROWTH}
+        for part in (samples[fifth : 2 * fifth], samples[-fifth:])
+    )
+    print(f"{name}: {early} -> {late}")
+    assert all(late[key] - early[key] <= most for key, most in ALLOWED_GROWTH.items()), name
 
 
 def soak(steps, directory, chance):
@@ -42,11 +63,16 @@ def soak(steps, directory, chance):
         while nodes["gridworld"].poll() is None:
             time.sleep(1)
             assert nodes["learner"].poll() is nodes["replay_buffer"].poll() is None, "a node died"
-            for name, node in nodes.items():
-                usage[name] += filter(None, [resources(node.pid)])
-            if chance.random() < 1 / MEAN_SECONDS_BETWEEN_KILLS and (path / "zarr.json").exists():
-                rows = stored(ReplayBuffer.open(path))
-                assert_obeys_the_cliff(*(rows[name] for name in COLUMNS))
+            if not (path / "zarr.json").exists():
+                continue
+            with ReplayBuffer.open(path) as buffer:
+                if buffer.recorded_at_open > SHARE_WITH_KILLS * steps:
+                    for name, node in nodes.items():
+                        usage[name] += filter(None, [resources(node.pid)])
+                    continue
+                if chance.random() > 1 / MEAN_SECONDS_BETWEEN_KILLS:
+                    continue
+                rows = checked_rows(buffer)
                 collisions |= set(rows["id"][rows["collision"]].tolist())
                 nodes[name := chance.choice(["learner", "replay_buffer"])].kill()
                 nodes[name].wait()
@@ -57,8 +83,7 @@ def soak(steps, directory, chance):
             node.terminate()
             node.wait()
     assert nodes["gridworld"].returncode == 0
-    rows = stored(buffer := ReplayBuffer.open(path))
-    assert_obeys_the_cliff(*(rows[name] for name in COLUMNS))
+    rows = checked_rows(buffer := ReplayBuffer.open(path))
     assert collisions <= set(rows["id"].tolist())
     assert buffer.verify() == []
     info = buffer.info()
@@ -67,14 +92,7 @@ def soak(steps, directory, chance):
     )
     print(f"kills: {kills}; dropped: {info['dropped_steps']}")
     for name, samples in usage.items():
-        fifth = len(samples) // 5
-        for label, part in (("first", samples[:fifth]), ("last", samples[-fifth:])):
-            print(
-                name,
-                label,
-                "fifth:",
-                {key: statistics.median(s[key] for s in part) for key in part[0]},
-            )
+        assert_flat(name, samples)
 
 
 if __name__ == "__main__":
