@@ -178,6 +178,8 @@ LIMITS = {
     "batches": (lambda: sample(1024, 1025), "limit of 1,024"),
     "batch bytes": (lambda: sample(2**20), "2,000,000,000"),
     "stacked sequences": (lambda: sample(frame_stack=10**5, sequence_length=10**5), "2,000,000,0"),
+    "bytes of a text column": (lambda: request(1000, options={"columns": ["task"]}), "268,435,456"),
+    "returns of whole episodes": (lambda: sample(4096, n_step=100_000), FITS),
     "buffers": (lambda: sample(buffers=129), "limit of 128"),
     **{
         option: (lambda option=option: sample(**{option: 100_001}), "100,000")
@@ -201,7 +203,8 @@ def try_limits():
     """Print a line for each limit, and return those with the wrong outcome."""
     files.sync = lambda _: None
     camera = {"cam": ("uint8", (84, 84, 3))}
-    with ReplayBuffer.create("camera", camera, BYTE, capacity=9, provenance={"robot": 1}) as buffer:
+    labels = {"robot": 1, "task": "x" * 200_000}
+    with ReplayBuffer.create("camera", camera, BYTE, capacity=9, provenance=labels) as buffer:
         buffer.add_episode({"cam": np.zeros((3, 84, 84, 3))}, [0, 0], [0, 0])
         buffer.snapshot("v1")
     wrong = []

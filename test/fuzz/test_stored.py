@@ -3,15 +3,19 @@
 Checksums catch damage, so most cases renew them, as a faulty writer of the format would.
 """
 
+import io
 import json
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 from xxhash import xxh3_64_hexdigest
 
 from replay_buffer_ros import ReplayBuffer, Sampler
 from replay_buffer_ros.errors import ReplayBufferError
+from replay_buffer_ros.sampling import prioritized
 from replay_buffer_ros.store import manifest
+from replay_buffer_ros.store.verify import verify
 
 from support.buffers import add_step, add_steps, create, states
 
@@ -67,6 +71,7 @@ def is_usable(root):
                 batch = Sampler(buffer, seed=0, rare_fraction=0.5, **options).sample(32)
             state, after = batch["observation.x"], batch["next_observation.x"]
             assert ((state + 1 == after) & (batch["action"] == 2 * after)).all() or buffer.verify()
+            buffer.info()
     except ReplayBufferError:
         return False
     return True
@@ -143,3 +148,39 @@ def test_damaged_bookkeeping_columns(fuzz, originals):
         return True
 
     fuzz(case, quick=150)
+
+
+def test_saved_priorities(fuzz, make, monkeypatch):
+    warnings = []  # not caplog, which would keep every error and its sampler in memory
+    monkeypatch.setattr(prioritized.logger, "warning", lambda text, *_: warnings.append(text))
+    add_steps(buffer := make(), 0, 20)
+    with Sampler(buffer, name="a", prioritized=True) as sampler:
+        sampler.update_priorities(np.arange(1, 11), np.arange(10))
+    file = buffer.path / "journal/samplers/a.npz"
+    original = file.read_bytes()
+    with np.load(file) as saved:
+        arrays = dict(saved)
+
+    def case(chance):
+        name = chance.choice(list(arrays))
+        values, odd = arrays[name], chance.choice([np.nan, np.inf, -1, 0, 1e308, 5e-324, 7])
+        wrong = [values[1:], values[None], values[0], values.astype(str), values.astype("c8")]
+        wrong += [values[::-1], np.where(np.arange(20) == chance.randrange(20), odd, values)]
+        np.savez(content := io.BytesIO(), **arrays | {name: chance.choice(wrong)})
+        words = [b"9" * 12, b"(", b"O"]
+        file.write_bytes(chance.choice([content.getvalue(), chance.spliced(original, words)]))
+        warnings.clear()
+        batch = Sampler(buffer, name="a", prioritized=True, alpha=1).sample(64)
+        assert ((batch["weight"] > 0) & (batch["weight"] <= 1)).all()
+        assert (batch["action"] == 2 * batch["next_observation.x"]).all()
+        return not warnings
+
+    fuzz(case, quick=100)
+
+
+def test_regions_that_overlap_are_refused(originals):
+    attributes = attributes_of(root := originals[1])
+    attributes["rare"]["before_row"] -= 3
+    with replaced({root / "zarr.json": sealed(attributes)}):
+        assert not is_usable(root)
+        assert "overlaps the ring" in verify(root)[0]

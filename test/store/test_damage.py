@@ -58,6 +58,15 @@ def test_a_chunk_of_real_zeros_passes_and_a_zeroed_one_does_not(make, closed):
     assert buffer.verify() == []
 
 
+def test_strays_and_damage_beside_the_data_are_not_fatal(make, closed):
+    make("buffer/snapshots/plain").close()
+    assert ReplayBuffer.open(closed).snapshots() == []
+    (closed / "ring/action/zarr.json").write_text("[" * 100_000)
+    assert "ring/action/zarr.json is missing or damaged" in verify(closed)[0]
+    with pytest.raises(InvalidInputError, match="no home directory"):
+        ReplayBuffer.open("~nobody-here/buffer")
+
+
 def test_a_newer_format_is_refused_clearly(closed):
     document = json.loads((closed / "zarr.json").read_text())
     document["attributes"] = {"format_version": 2}

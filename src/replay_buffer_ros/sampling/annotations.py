@@ -22,13 +22,15 @@ def split_columns(schema: Schema, options: Options) -> tuple[list[str], list[str
 
 
 def annotate(
-    sources: Sequence[Source], names: Sequence[str], ids: Rows, lasts: Rows
+    sources: Sequence[Source], names: Sequence[str], ids: Rows, lasts: Rows, max_bytes: int
 ) -> dict[str, Array]:
     """Events are those of rows `ids` to `lasts`; the rest describe the first. Padding is 0."""
     views = [source.view for source in sources]
     owned = [ids >> BUFFER_SHIFT == number for number in range(len(sources))]
     rows = ids & ROW_MASK
     columns: dict[str, Array] = {}
+    room = max_bytes - len(ids) * len(names)
+    _check_room(room, max_bytes)
     for name in names:
         if name == "events" or name.startswith("event."):
             known = [event for view in views for event in view.facts.events]
@@ -45,8 +47,15 @@ def annotate(
             for view, mine in zip(views, owned, strict=True):
                 columns[name][mine] = view.incidents.runs.contains(rows[mine])
         else:
-            columns[name] = _provenance(name, views, owned, rows)
+            table, index = _provenance(name, views, owned, rows)
+            _check_room(room := room - len(ids) * table.itemsize, max_bytes)
+            columns[name] = table[index]
     return columns
+
+
+def _check_room(room: int, max_bytes: int) -> None:
+    if room < 0:
+        raise InvalidInputError(f"the requested columns are over the limit of {max_bytes:,} bytes")
 
 
 def _events_between(view: View, rows: Rows, lasts: Rows) -> Array:
@@ -56,7 +65,8 @@ def _events_between(view: View, rows: Rows, lasts: Rows) -> Array:
     return bits
 
 
-def _provenance(name: str, views: list[View], owned: list[Array], rows: Rows) -> Array:
+def _provenance(name: str, views: list[View], owned: list[Array], rows: Rows) -> tuple[Array, Rows]:
+    """Return each record's value, and the record of each row."""
     key = name.removeprefix("provenance.")
     records = [record.values for view in views for record in view.facts.provenance]
     values: list[Any] = [record.get(key) for record in records]
@@ -74,5 +84,4 @@ def _provenance(name: str, views: list[View], owned: list[Array], rows: Rows) ->
     for view, mine in zip(views, owned, strict=True):
         index[mine] = base + view.read("provenance", rows[mine]).astype(np.int64)
         base += view.facts.provenance_count
-    column: Array = table[index]
-    return column
+    return table, index

@@ -107,7 +107,7 @@ def gather(
             _copy_images(task, values, moves, target)
         else:
             _copy_values(values, task[_VALUE_BYTES], target)
-    rewards = np.zeros((count, n_step), np.float32)
+    rewards = np.zeros((count, steps.max()), np.float32)
     terminated = out[outcome_offsets[2] + first :][:count]
     truncated = out[outcome_offsets[3] + first :][:count]
     for i in range(count):

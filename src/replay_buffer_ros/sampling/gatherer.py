@@ -71,7 +71,7 @@ class Gatherer:
                 batch |= self._goals(ids, low, high, random)
             ids = self._unroll(ids, high, max_bytes)
             batch["mask"] = ids >= 0
-            moves = moves.repeat(ids[0].size, axis=0)
+            moves = moves.repeat(ids[0].size, axis=0) if self._moves_images else NO_MOVES
         leading = ids.shape
         flat = ids.ravel() if self._has_axes else ids
         nbytes, tasks, outcome_offsets, record, names = self._plan.layout(leading)
@@ -98,7 +98,8 @@ class Gatherer:
             lasts = flat & ROW_MASK
             if self._n_step > 1:
                 lasts = np.minimum(lasts + self._n_step - 1, limits[1])
-            for key, column in annotate(self._sources, self._annotations, flat, lasts).items():
+            columns = annotate(self._sources, self._annotations, flat, lasts, max_bytes)
+            for key, column in columns.items():
                 batch[key] = column.reshape(leading)
         batch["weight"] = selection.weights
         return batch

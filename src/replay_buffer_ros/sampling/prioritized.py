@@ -5,7 +5,7 @@ P(i) is proportional to p(i)^alpha, and w(i) = (P(i) / the smallest P in the buf
 
 import io
 import logging
-import zipfile
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from replay_buffer_ros.store.population import ORDINARY, STRATA, Population
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.schema import BUFFER_SHIFT, ROW_MASK, Array, Rows
 
+MIN_PRIORITY = 1e-6
+MAX_PRIORITY = 1e30
 logger = logging.getLogger(__name__)
 
 
@@ -102,12 +104,11 @@ class PrioritizedSelector:
         if self._path is None or not self._path.exists():
             return []
         try:
-            with np.load(self._path) as saved:
-                priorities = np.where(saved["assigned"], 1, -1) * saved["priority"] ** self._alpha
-                return [(saved["id"] | self._source.tag, priorities)]
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            ids, priorities, assigned = _read_priorities(self._path)
+        except Exception as error:  # zipfile and NumPy's header parser raise many types
             logger.warning("%s is damaged (%s), so priorities start again at 1", self._path, error)
             return []
+        return [(ids | self._source.tag, np.where(assigned, 1, -1) * priorities**self._alpha)]
 
     def save(self) -> None:
         if self._path is None or self._alpha == 0:
@@ -124,6 +125,20 @@ class PrioritizedSelector:
         with files.explaining_full_disk(self._path):
             self._path.parent.mkdir(exist_ok=True)
         files.replace_durably(self._path, content.getvalue())
+
+
+def _read_priorities(path: Path) -> tuple[Rows, Array, Array]:
+    with path.open("rb") as file, np.load(file) as saved:
+        arrays = ids, priorities, _ = saved["id"], saved["priority"], saved["assigned"]
+    for array, dtype in zip(arrays, (np.int64, np.float64, np.bool_), strict=True):
+        if array.dtype != dtype or array.shape != (ids.size,):
+            raise ValueError(f"an array is {array.dtype}{list(array.shape)}")
+    if (ids[1:] <= ids[:-1]).any():
+        raise ValueError("the ids are not in order")
+    # With room for rounding, since they are saved by undoing the power alpha.
+    if not ((priorities > MIN_PRIORITY / 2) & (priorities < MAX_PRIORITY * 2)).all():
+        raise ValueError("a priority is out of range")
+    return arrays
 
 
 def _changes(old: _Extent | None, new: _Extent, stratum: int) -> tuple[Rows, Rows]:

@@ -9,13 +9,11 @@ from numpy.typing import ArrayLike
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, RateLimitedError
 from replay_buffer_ros.sampling.native import kernel, random_fraction, random_state
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.prioritized import PrioritizedSelector
+from replay_buffer_ros.sampling.prioritized import MAX_PRIORITY, MIN_PRIORITY, PrioritizedSelector
 from replay_buffer_ros.sampling.source import Source, check_provenance_keys
 from replay_buffer_ros.sampling.uniform import UniformSelector
 from replay_buffer_ros.store.schema import BUFFER_SHIFT, Array, Rows
 
-MIN_PRIORITY = 1e-6
-MAX_PRIORITY = 1e30
 _ID, _WEIGHT = np.dtype(np.int64), np.dtype(np.float32)
 
 

@@ -45,7 +45,10 @@ _WRITER_PROBE_S = 0.1
 def full_path(path: PathLike) -> Path:
     if not os.fspath(path):
         raise InvalidInputError("the path is empty")
-    return Path(path).expanduser().absolute()
+    try:
+        return Path(path).expanduser().absolute()
+    except RuntimeError:
+        raise InvalidInputError(f"there is no home directory {Path(path).parts[0]}") from None
 
 
 class ReplayBuffer:

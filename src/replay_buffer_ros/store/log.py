@@ -74,9 +74,18 @@ class Log:
             manifest.open_reach,
             manifest.evicted_incidents,
         )
+        self._check_parts_agree()
         self.episode, self.step, self.events = -1, 0, 0
         self._note_last_row()
         self.reservoir = self._read_reservoir() if self.settings.retention == "reservoir" else None
+
+    def _check_parts_agree(self) -> None:
+        incidents, rare = self.incidents.now, self.rare_span
+        masks = [int(incidents.all["events"].max(initial=0)), *incidents.evicted]
+        if max(masks + [1 << bit for bit in incidents.reach]) >> len(self.journal.facts.events):
+            raise DamagedBufferError(f"an incident in {self.root} has an event with no name")
+        if rare.size and self.tables.rare.mapped["row"].item(rare.end - 1) >= self.stored_from:
+            raise DamagedBufferError(f"the rare region of {self.root} overlaps the ring")
 
     def _note_last_row(self) -> None:
         if self.end:
@@ -162,6 +171,8 @@ class Log:
         if record["kind"] == "session":
             self.incidents.close(self.end)
         elif record["kind"] == "mark":
+            if record["bit"] >= len(self.journal.facts.events):
+                raise DamagedBufferError(f"a mark in {self.root} has an event with no name")
             self.incidents.trigger(self.end - 1, self.step, self.episode, 1 << record["bit"])
         self._view = None
 

@@ -39,8 +39,8 @@ def snapshot_path(root: Path, name: str) -> Path:
 
 def list_snapshots(root: Path) -> list[dict[str, Any]]:
     """Return each snapshot's name, time, size and content hash, oldest first."""
-    found = [read_manifest(root / SNAPSHOTS / name).snapshot or {} for name in snapshot_names(root)]
-    return sorted(found, key=lambda each: each["created"])
+    found = [read_manifest(root / SNAPSHOTS / name).snapshot for name in snapshot_names(root)]
+    return sorted(filter(None, found), key=lambda each: each["created"])
 
 
 def content_hash(view: View) -> str:

@@ -46,7 +46,7 @@ def _metadata_problems(table: Table) -> Iterator[str]:
         try:
             stored = json.loads(path.read_bytes())
             intact = all(stored[key] == expected[key] for key in ("data_type", "chunk_grid"))
-        except (OSError, ValueError, LookupError, TypeError):
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
             intact = False
         if not intact:
             yield f"{path} is missing or damaged, so other Zarr readers cannot open that array"
