@@ -6,21 +6,15 @@ import subprocess
 import sys
 from ctypes import CDLL, c_size_t, c_void_p
 from mmap import MADV_DONTNEED
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import duration, heading, medians, row, seconds
+from benchmarks.timing import duration, heading, medians, private_bytes, row, seconds
 from benchmarks.wide import drawing
 from benchmarks.workloads import PIXELS, VECTOR, Workload
 from replay_buffer_ros import ReplayBuffer, Sampler
 
 LIBC = CDLL(None)
-
-
-def private_bytes():
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("RssAnon:")[2].split()[0]) * 1024
 
 
 def drop_from_cache(path):

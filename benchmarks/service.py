@@ -8,8 +8,9 @@ import sys
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
-from benchmarks.timing import compare, duration, heading, medians, row
+from benchmarks.timing import compare, duration, heading, medians, private_bytes, row
 from benchmarks.workloads import PIXELS, VECTOR
 from replay_buffer_ros import ReplayClient
 from replay_buffer_ros.nodes.interfaces import Sample
@@ -57,7 +58,7 @@ def run(directory):
     (config := directory / "config.yaml").write_text("serve: {vector: vector, pixels: pixels}")
     node = ["-m", "replay_buffer_ros", "record", "--config", config, "--path", directory / "live"]
     with (
-        process(sys.executable, *node),
+        process(sys.executable, *node) as recorder,
         process(sys.executable, "-m", __name__),
         Runtime("caller", start_parameter_services=False) as runtime,
     ):
@@ -77,15 +78,15 @@ def run(directory):
                 compare(f"Over the wire, {name}", {"ours": partial(wire.sample, 256)} | others)
                 compare(f"Same host, {name}", {"ours": partial(local.sample, 256)} | others)
         other_calls()
+        after_a_kill(recorder)
 
 
 def reverb(stack, workload):
     if not (python := os.environ.get("REVERB_PYTHON")):
         return {}
     command = (python, Path(__file__).with_name("reverb_peer.py"), json.dumps(workload.observation))
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     child = stack.enter_context(
-        subprocess.Popen(command, text=True, stderr=subprocess.DEVNULL, **pipes)
+        subprocess.Popen(command, text=True, stderr=subprocess.DEVNULL, stdin=PIPE, stdout=PIPE)
     )
     return {"Reverb": Reverb(child)}
 
@@ -105,6 +106,22 @@ def other_calls():
         }
         for name, time in medians(calls).items():
             row(name, duration(time), "")
+
+
+def after_a_kill(recorder):
+    """Until DDS gives up on a killed learner, the node keeps replies for it."""
+    learner = (
+        "from replay_buffer_ros import ReplayClient as C; c = C(buffers=['pixels'], local=False); "
+        "c.sample(256); c.sample(256); print(flush=True); input()"
+    )
+    with process(sys.executable, "-c", learner, stdin=PIPE, stdout=PIPE) as killed:
+        killed.stdout.readline()
+        killed.kill()
+    with ReplayClient(buffers=["pixels"], local=False) as successor:
+        for _ in range(120):
+            successor.sample(256)
+    memory = f"{private_bytes(recorder.pid) / 1e6:.0f} MB"
+    row("The node's private memory, after a killed learner and 120 pixel batches", memory, "")
 
 
 if __name__ == "__main__":

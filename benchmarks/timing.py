@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from pathlib import Path
 
 ROUNDS = 9
 ROUND_S = 0.15
@@ -37,6 +38,11 @@ def seconds(function):
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
+
+
+def private_bytes(process="self"):
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) * 1024
 
 
 def duration(value):

@@ -115,9 +115,9 @@ def sample(size=1, count=1, buffers=1, **options):
     Sampler([ReplayBuffer.open("camera")] * buffers, **options).sample_many(size, count)
 
 
-def request(size=1, **description):
+def request(size=1, count=1, **description):
     samplers = Samplers(lambda: ReplayBuffer.open("camera"), {}, lambda: None, print)
-    asked = Sample.Request(sampler=json.dumps(description), batch_size=size)
+    asked = Sample.Request(sampler=json.dumps(description), batch_size=size, count=count)
     raise_reported(samplers.sample(asked, Sample.Response()))
 
 
@@ -190,6 +190,7 @@ LIMITS = {
         r"1e\+30",
     ),
     "reply bytes": (lambda: request(10_000), "268,435,456"),
+    "batches in a reply": (lambda: request(1, 2**16 + 1), "65,536"),
     "buffers in a request": (lambda: request(buffers=["live@v1"] * 20_000), "limit of 128"),
     "description": (lambda: request(name="x" * 2**18), "262,144"),
     "a filter of 1000 hashes": (

@@ -11,7 +11,7 @@ from std_srvs.srv import Trigger
 
 from replay_buffer_ros.errors import InvalidInputError, ServiceTimeoutError
 from replay_buffer_ros.nodes.direct import Requester
-from replay_buffer_ros.nodes.runtime import SERVICE_QOS, Runtime
+from replay_buffer_ros.nodes.runtime import LARGE_SAMPLE, LARGE_SAMPLE_QOS, SERVICE_QOS, Runtime
 
 _FIRST_RETRY_S = 1.0
 
@@ -38,8 +38,9 @@ class Caller:
                 raise InvalidInputError("this client is closed")
             if (requester := self._requesters.get(name)) is None:
                 node, service = self._runtime.node, f"{self._server}/{name}"
+                qos = LARGE_SAMPLE_QOS if name == LARGE_SAMPLE else SERVICE_QOS
                 try:
-                    client = node.create_client(kind, service, qos_profile=SERVICE_QOS)
+                    client = node.create_client(kind, service, qos_profile=qos)
                 except NameValidationException:
                     raise InvalidInputError(f"{self._server!r} is not a node's name") from None
                 requester = self._requesters[name] = Requester(node.context, client)

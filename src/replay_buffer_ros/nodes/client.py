@@ -14,6 +14,7 @@ from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ReplayBuf
 from replay_buffer_ros.nodes import interfaces
 from replay_buffer_ros.nodes.caller import Caller
 from replay_buffer_ros.nodes.local_access import LocalAccess
+from replay_buffer_ros.nodes.runtime import LARGE_REPLY_BYTES, LARGE_SAMPLE
 from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.relabel import RewardFunction
@@ -67,6 +68,7 @@ class ReplayClient(BatchSource):
         self._timeout = check_number("timeout", timeout, 0.001)
         self._identity = "" if local else _REMOTE
         self._local: LocalAccess | None = None
+        self._sample_bytes = 0  # in the last reply
         self._request_ids = random.Random()
         place = () if node is None else (node.get_namespace(), node.context.get_domain_id())
         self._caller = Caller(server, *place)
@@ -99,7 +101,9 @@ class ReplayClient(BatchSource):
 
     def _sample(self, request: Any, identity: str) -> Batch:
         request.sampler, request.identity = self._sampler, identity
-        response = self._caller.call(interfaces.Sample, "sample", request, self._timeout)
+        samples = request.batch_size * request.count
+        service = LARGE_SAMPLE if samples * self._sample_bytes > LARGE_REPLY_BYTES else "sample"
+        response = self._caller.call(interfaces.Sample, service, request, self._timeout)
         interfaces.raise_reported(response)
         if response.paths:
             try:
@@ -107,7 +111,10 @@ class ReplayClient(BatchSource):
                 self._identity = self._local.identity
             except (ReplayBufferError, OSError):  # another host, or no permission
                 self._identity = _REMOTE
-        return interfaces.read_message(response.batch)
+        batch = interfaces.read_message(response.batch)
+        if "id" in batch:
+            self._sample_bytes = len(response.batch.data) // len(batch["id"])
+        return batch
 
     def _fetch_statistics(self) -> Batch:
         return self._sample(interfaces.Sample.Request(statistics=True), _REMOTE)

@@ -15,6 +15,11 @@ from replay_buffer_ros.errors import InvalidInputError
 TOPIC_DEPTH = 2000
 TOPIC_QOS = QoSProfile(depth=TOPIC_DEPTH)
 SERVICE_QOS = QoSProfile(depth=100)
+# Every client of a service receives all its replies. Up to the depth, they pile up in an idle
+# client, and in the node for a killed one. So large batches have a shallow service of their own.
+LARGE_SAMPLE = "sample_large"
+LARGE_SAMPLE_QOS = QoSProfile(depth=8)
+LARGE_REPLY_BYTES = 1 << 20
 
 
 class Runtime:

@@ -12,7 +12,7 @@ from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ReplayBuf
 from replay_buffer_ros.nodes.direct import Responder, unspun_group
 from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities, fill_message, report
 from replay_buffer_ros.nodes.local_access import LARGE_BATCH_BYTES, identity
-from replay_buffer_ros.nodes.runtime import SERVICE_QOS
+from replay_buffer_ros.nodes.runtime import LARGE_SAMPLE, LARGE_SAMPLE_QOS, SERVICE_QOS
 from replay_buffer_ros.sampling.batches import check_request
 from replay_buffer_ros.sampling.engine import SAVE_PERIOD_S, Engine
 from replay_buffer_ros.sampling.gatherer import Batch
@@ -23,6 +23,7 @@ from replay_buffer_ros.store.schema import MAX_BUFFERS
 
 LIVE = "live"
 # Recording waits while a reply is built, so its size is limited.
+MAX_REPLY_BATCHES = 1 << 16
 MAX_REPLY_BYTES = 256 << 20
 MAX_SAMPLERS = 32
 _MAX_SAMPLER_TEXT = 256 << 10
@@ -89,6 +90,7 @@ class Samplers:
 
     def _draw(self, served: _Served, request: Any) -> Batch:
         engine, (size, count) = served.engine, check_request(request.batch_size, request.count)
+        check_count("the number of batches in one call", count, most=MAX_REPLY_BATCHES)
         if request.request_id and request.request_id == served.last_request:
             engine.selector.batches = served.batches_before
         served.last_request, served.batches_before = request.request_id, engine.selector.batches
@@ -137,7 +139,7 @@ class Samplers:
 
 
 class SampleServices(Samplers):
-    """The samplers behind a node's two services."""
+    """The samplers behind a node's services."""
 
     def __init__(
         self,
@@ -147,12 +149,14 @@ class SampleServices(Samplers):
         catch_up: Callable[[], object],
     ) -> None:
         super().__init__(live, others, catch_up, node.get_logger().warning)
-        options = {"qos_profile": SERVICE_QOS, "callback_group": unspun_group()}
+        group = unspun_group()
         services = [
-            node.create_service(Sample, "~/sample", self.sample, **options),
-            node.create_service(
-                UpdatePriorities, "~/update_priorities", self.update_priorities, **options
-            ),
+            node.create_service(kind, f"~/{name}", handler, qos_profile=qos, callback_group=group)
+            for kind, name, handler, qos in (
+                (Sample, "sample", self.sample, SERVICE_QOS),
+                (Sample, LARGE_SAMPLE, self.sample, LARGE_SAMPLE_QOS),
+                (UpdatePriorities, "update_priorities", self.update_priorities, SERVICE_QOS),
+            )
         ]
         self.responder = Responder(node.context, services)
 
