@@ -68,16 +68,19 @@ def measure_cold(path):
 
 
 def measure_uncached(path):
-    """As if the buffer were far larger than memory: each batch finds an empty cache."""
+    """As if the buffer were far larger than memory: each batch finds an empty cache.
+
+    The last batches count, by when the sampler has noticed.
+    """
     sampler, times = Sampler(buffer := ReplayBuffer.open(path)), []
     placement = buffer.view().placement
-    for _ in range(9):
+    for _ in range(100):
         for column in (*placement.ring.values(), *placement.rare.values()):
             for chunk in column.chunks.values() if column.field.shape else ():
                 LIBC.madvise(c_void_p(chunk.ctypes.data), c_size_t(chunk.nbytes), MADV_DONTNEED)
         drop_from_cache(path)
         times.append(seconds(lambda: sampler.sample(256)))
-    return {"Batch 256, no vector or image cached": duration(statistics.median(times))}
+    return {"Batch 256, no vector or image cached": duration(statistics.median(times[-9:]))}
 
 
 def run(directory):

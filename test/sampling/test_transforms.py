@@ -205,7 +205,7 @@ def test_batches_from_the_disk_are_the_same_batches(path, monkeypatch):
         buffer.add_episode({"cam": frames}, np.arange(40), np.arange(40))
         cached, paged = (Sampler(buffer, seed=0, frame_stack=3, random_shift=2) for _ in range(2))
         expected = [cached.sample(64) for _ in range(4)]
-        blocks = itertools.count()
+        blocks = itertools.count(step=1000)
         monkeypatch.setattr(paging, "_QUICK_S", 0)
         monkeypatch.setattr(paging, "getrusage", lambda _: SimpleNamespace(ru_inblock=next(blocks)))
         np.testing.assert_equal([paged.sample(64) for _ in range(4)], expected)

@@ -46,7 +46,7 @@ class Gatherer:
         self._moves_images = bool(options.random_shift or options.random_crop)
         self._has_axes = bool(options.sequence_length or options.episodes or options.relabel)
         self._repeat_edges = options.padding == "edge"
-        self._paging = Paging()
+        self._paging = Paging(sources)
         if options.hindsight:
             _check_goals(schema, options)
 
