@@ -3,6 +3,7 @@
 import array
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -27,12 +28,20 @@ def process(*command, **options):
 
 
 class Reverb:
+    """Frozen between its rounds, or its streaming ahead would run in the others' time."""
+
     def __init__(self, child):
         self._child = child
 
     def measure(self, seconds):
+        self.thaw()
         print(seconds, file=self._child.stdin, flush=True)
-        return float(self._child.stdout.readline())
+        result = float(self._child.stdout.readline())
+        os.killpg(self._child.pid, signal.SIGSTOP)
+        return result
+
+    def thaw(self):
+        os.killpg(self._child.pid, signal.SIGCONT)
 
 
 def serve_bare_replies():
@@ -85,10 +94,12 @@ def reverb(stack, workload):
     if not (python := os.environ.get("REVERB_PYTHON")):
         return {}
     command = (python, Path(__file__).with_name("reverb_peer.py"), json.dumps(workload.observation))
-    child = stack.enter_context(
-        subprocess.Popen(command, text=True, stderr=subprocess.DEVNULL, stdin=PIPE, stdout=PIPE)
+    child = subprocess.Popen(
+        command, text=True, stdin=PIPE, stdout=PIPE, stderr=subprocess.DEVNULL, process_group=0
     )
-    return {"Reverb": Reverb(child)}
+    peer = Reverb(stack.enter_context(child))
+    stack.callback(peer.thaw)
+    return {"Reverb": peer}
 
 
 def other_calls():
