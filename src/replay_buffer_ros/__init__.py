@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from replay_buffer_ros.sampling.sampler import Sampler
     from replay_buffer_ros.store.buffer import ReplayBuffer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["ReplayBuffer", "Sampler"]  # not ReplayClient, or `import *` would need ROS
 
 # Imported on first use, so that reading a buffer needs no ROS and `info` does not load Numba.
