@@ -74,7 +74,8 @@ def test_messages_built_from_another_definition_are_never_decoded(rig, ear):
             ear.until(lambda: len(ear.items) > 3, "messages")
         finally:
             driver.kill()
-    for message in ear.items:
+    assert type(ear.items[-1]) is Loss
+    for message in (item for item in ear.items if type(item) is not Loss):
         with pytest.raises(UnusableError, match="another definition of std_msgs/msg/Float32"):
             _ = message.content
     assert "build both from the same" in ear.listener.problems([])["x"]

@@ -21,7 +21,7 @@ from replay_buffer_ros.errors import (
     ServiceTimeoutError,
 )
 from replay_buffer_ros.nodes import caller
-from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities
+from replay_buffer_ros.nodes.interfaces import Named, Sample, SetProvenance, UpdatePriorities
 from replay_buffer_ros.nodes.local_access import LocalAccess, identity
 
 from support.buffers import fingerprint
@@ -256,6 +256,10 @@ def test_no_request_stops_the_node_or_reaches_other_files(rig, tmp_path):
                 "update_priorities", UpdatePriorities, sampler=text, ids=[1], priorities=[1.0]
             ).status
         )
+    for text in ("", " ", ".", "../x", "a/b", "zarr.json", "a\nb", "é" * 64, "x" * 100_000):
+        replies = [rig.call(service, Named, name=text) for service in ("mark", "snapshot")]
+        replies.append(rig.call("set_provenance", SetProvenance, key=text, value=text))
+        assert [reply.success for reply in replies] == [text in ("", "é" * 64), *["é" in text] * 2]
     assert statuses - {Sample.Response.NOT_READY} == {Sample.Response.OK, Sample.Response.INVALID}
     rig.stop()
     assert {name for name in fingerprint(tmp_path) if "/buffer/" not in name} == {

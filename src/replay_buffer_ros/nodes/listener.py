@@ -84,7 +84,11 @@ class Listener:
     def _check_definition(self, topic: _Topic, publishers: list[Any]) -> None:
         if topic.endpoint is None:
             subscribers = self._node.get_subscriptions_info_by_topic(topic.resolved)
-            topic.endpoint = next(filter(self._is_own, subscribers), None)
+            # One that we have just replaced may still be listed.
+            present = [
+                s for s in subscribers if topic.offer and s.topic_type == topic.offer.type_name
+            ]
+            topic.endpoint = next(filter(self._is_own, present), None)
         strangers = built_differently(publishers, topic.endpoint) if topic.endpoint else []
         topic.problem = None
         if strangers:
@@ -158,6 +162,8 @@ class Listener:
             topic.newest = sent
             message = Message(topic.name, sent, data, decode, latched)
             self._arrivals.receive(message, arrival, sender and bytes(sender["data"]), sequence)
+        if topic.problem:  # a level that we could not read may hold until the next message
+            self._arrivals.push(Loss(topic.name, time.time_ns()))
 
     def problems(self, optional: Collection[str]) -> dict[str, str]:
         """Say, by topic, why nothing can come from it."""
