@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
@@ -56,6 +58,28 @@ def test_a_frozen_node_changes_no_row_even_if_one_topic_is_resent_late(bench):
         return max(time, 106.5 if topic == "action" else 104) if time > 103 else time
 
     assert deliver(bench(), arrival, frozen=(103, 104))[0] == STEPS
+
+
+def test_a_long_freeze_waits_for_what_was_published_at_its_start(bench):
+    def arrival(topic, time):
+        return max(time, 111.5 if topic == "action" else 109) if time > 102 else time
+
+    assert deliver(bench(), arrival, frozen=(102, 109))[0] == STEPS
+
+
+@pytest.mark.parametrize(("busy", "most_behind"), [(0, 4.75), (0.5, 0.25)])
+def test_stall_after_stall_does_not_keep_steps_from_the_disk(busy, most_behind):
+    complete = []
+    arrivals = Arrivals(SimpleNamespace(advance=complete.append), None, ns(0.25))
+    arrivals.watch("a silent bumper")
+    for now in range(ns(100), ns(120) + 1, ns(0.5)):
+        arrivals.release(now, ns(busy))
+    assert ns(120 - most_behind) <= complete[-1] <= ns(119.75)
+
+
+def test_a_topic_that_has_stopped_has_no_rate(bench):
+    health = deliver(bench())[1].topics["state"]
+    assert (health.rate(ns(110.5)), health.rate(ns(112))) == (pytest.approx(10), 0)
 
 
 @pytest.mark.parametrize("offset", [-3600, -0.15, 0.15, 40])

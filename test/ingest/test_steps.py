@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.ingest.messages import Control
+from replay_buffer_ros.ingest.messages import Control, Successor
 
 from support.buffers import fingerprint
 from support.messages import build, flag, header, ns, number, raw_image, vector
@@ -103,6 +103,28 @@ def test_a_slow_bumper_held_for_a_second_is_one_incident_and_clears(bench, only_
 def test_a_bumper_that_publishes_on_change_holds_its_level(bench):
     changes = [(100.05, "/bump", flag(0)), (100.55, "/bump", flag(1)), (101.35, "/bump", flag(0))]
     assert ticks(bench(BUMPER).play(robot() + changes).rows(), "bump") == list(range(6, 14))
+
+
+@pytest.mark.parametrize("step", [{}, {"trigger": "x"}])
+def test_the_first_press_counts_in_full_without_an_initial_message(bench, step):
+    changes = [(100.55, "/bump", flag(1)), (101.35, "/bump", flag(0))]
+    rows = bench(BUMPER, step=step).play(robot() + changes).rows()
+    assert sum(rows["bump"]) == 8
+
+
+def test_a_lone_yes_is_one_event_and_a_much_later_no_gets_a_warning(bench):
+    changes = [(100.55, "/bump", flag(1)), (106.55, "/bump", flag(0))]
+    recording = bench(BUMPER).play(robot(end=108) + changes)
+    assert ticks(recording.rows(), "bump") == [6]
+    assert "its first press, of 6.0 s" in recording.warnings[0]
+
+
+def test_a_level_does_not_outlive_the_restart_of_its_publisher(bench):
+    before = [*robot(), (100.05, "/bump", flag(0)), (100.55, "/bump", flag(1))]
+    recording = bench(BUMPER).play(each for each in before if each[0] < 101.05)
+    recording.play([Successor("/bump", ns(101.05))], in_order=True)
+    recording.play(each for each in before if each[0] >= 101.05)
+    assert ticks(recording.rows(), "bump") == list(range(6, 11))
 
 
 @pytest.mark.parametrize("step", [{}, {"trigger": "x"}])

@@ -9,7 +9,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Bool, Float32
 
 from replay_buffer_ros.ingest.field_paths import UnusableError
-from replay_buffer_ros.ingest.messages import Loss
+from replay_buffer_ros.ingest.messages import Loss, Successor
 from replay_buffer_ros.nodes import listener
 from replay_buffer_ros.nodes.runtime import Runtime
 
@@ -44,7 +44,13 @@ class Ear:
         self.items = []
         self.listener = listener.Listener(node, self, ["x"], standing=["x"])
         self.topic = self.listener.topics["x"]
-        self.push = self.items.append
+        self.successors = 0
+
+    def push(self, item):
+        if type(item) is Successor:
+            self.successors += 1
+        else:
+            self.items.append(item)
 
     def watch(self, topic, host):
         pass
@@ -119,3 +125,11 @@ def test_a_type_that_cannot_be_loaded_counts_as_lost_messages(ear, new_node, mon
     ear.until(lambda: ear.items, "the loss")
     assert [type(item) for item in ear.items] == [Loss]
     assert "source the workspace that has it" in ear.listener.problems([])["x"]
+
+
+def test_a_new_publisher_is_noticed_before_it_sends_anything(ear, new_node):
+    new_node("bumper").create_publisher(Bool, "x", 10)
+    ear.until(lambda: ear.topic.subscription, "the first publisher")
+    assert not ear.successors
+    new_node("bumper").create_publisher(Bool, "x", 10)
+    ear.until(lambda: ear.successors == 1, "its successor")

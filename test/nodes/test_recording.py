@@ -225,6 +225,8 @@ def test_bad_messages_cost_their_steps_and_not_the_node(rig):
     rig.wait_for_steps(6)
     assert_paired(rig.rows(), [1, 2, 3, 11, 12, 13])
     assert sum(rig.status()["dropped"].values()) == 4
+    noted = lambda: sum(ReplayBuffer.open(rig.path).info()["dropped_steps"].values())  # noqa: E731
+    wait_for(lambda: noted() == 4, "the counts to be safe from a kill", 30)
 
 
 def test_running_episodes_by_hand(rig):

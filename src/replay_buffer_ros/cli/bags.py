@@ -64,6 +64,7 @@ def inspect(arguments: Namespace) -> None:
     print(text, end="")
     if out:
         out.write_text(text, encoding="utf-8")
+        print(f"wrote {out}", file=sys.stderr)
     unknown = sorted({topic.type for topic in topics if topic.problem == "unknown type"})
     hint = f"; give the package of {', '.join(unknown)} with --msg-path" if unknown else ""
     for what in missing:

@@ -42,7 +42,9 @@ class TopicHealth:
 
     def rate(self, now: int) -> float:
         recent = [time for time in self.recent if now - time < 10 * _SECOND]
-        return (len(recent) - 1) * 1e9 / max(recent[-1] - recent[0], 1) if recent else 0.0
+        rate = (len(recent) - 1) * 1e9 / max(recent[-1] - recent[0], 1) if recent else 0.0
+        has_stopped = rate and now - recent[-1] > max(_SECOND, 3e9 / rate)
+        return 0.0 if has_stopped else rate
 
 
 class Arrivals:
@@ -56,7 +58,8 @@ class Arrivals:
         self._count = 0
         self._released = -LAST
         self._last_release: int | None = None
-        self._patient_until = 0
+        # For each recent stall: until when to wait for resent messages, and from what time on.
+        self._stalls: deque[tuple[int, int]] = deque()
 
     def watch(self, topic: str, host: Hashable = None) -> None:
         """Wait for a topic from now on. `host` tells its publishers' host from others, if known."""
@@ -123,20 +126,25 @@ class Arrivals:
         self._count += 1
         heapq.heappush(host.waiting, (item.time, self._count, item))
 
-    def release(self, now: int) -> None:
-        """Pass on what is complete. Call it after taking in all that had arrived by `now`."""
+    def release(self, now: int, busy: int = 0) -> None:
+        """Pass on what is complete. Call it after taking in all that had arrived by `now`.
+
+        `busy` is how long we worked since the last call. DDS went on receiving meanwhile.
+        """
         if self._last_release is None:  # nothing is stamped earlier than the start
             self._released = now - self._lateness
-        elif now - self._last_release > _STALL_NS:
-            self._patient_until = now + _STALL_PATIENCE_NS
+        elif now - self._last_release - busy > _STALL_NS:
+            self._stalls.append((now + _STALL_PATIENCE_NS, self._last_release - self._lateness))
         self._last_release = now
-        by_clock = now - self._lateness
+        while self._stalls and self._stalls[0][0] <= now:
+            self._stalls.popleft()
+        by_clock = self._stalls[0][1] if self._stalls else now - self._lateness
         heard = [
             health.newest + health.host.clock.offset if health.host.clock.is_proven else -LAST
             for health in self.topics.values()
         ]
         complete = min([*heard, now] if heard else [by_clock])
-        self._pass_on(complete if now < self._patient_until else max(complete, by_clock))
+        self._pass_on(max(complete, by_clock))
 
     def _pass_on(self, until: int) -> None:
         while heads := [
@@ -164,6 +172,7 @@ class Arrivals:
         self._consumer.interrupt()
         self._sink.drop("clock jump", "the system clock was set")
         self._released, self._last_release = -LAST, None
+        self._stalls.clear()
         for host in self._hosts.values():
             host.clock.reset()
         for health in self.topics.values():

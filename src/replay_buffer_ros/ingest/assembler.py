@@ -6,7 +6,15 @@ from functools import partial
 
 from replay_buffer_ros.ingest.config import Config
 from replay_buffer_ros.ingest.grid import Grid
-from replay_buffer_ros.ingest.messages import Control, Item, Loss, Message, Start, nanoseconds
+from replay_buffer_ros.ingest.messages import (
+    Control,
+    Item,
+    Loss,
+    Message,
+    Start,
+    Successor,
+    nanoseconds,
+)
 from replay_buffer_ros.ingest.steps import Sink, StepBuilder
 from replay_buffer_ros.ingest.tracks import FlagTrack
 from replay_buffer_ros.ingest.trigger import Trigger
@@ -67,6 +75,10 @@ class Assembler:
                 self.builder.terminate_at = item.time
             if item.labels:
                 self.builder.label((item.time, self._count), item.labels)
+        elif isinstance(item, Successor):
+            for flag in self.builder.flags:
+                if flag.topic == item.topic:  # nobody will announce the release of the old level
+                    flag.forget()
         else:
             self._note_loss(item)
 

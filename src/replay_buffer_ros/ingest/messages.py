@@ -54,6 +54,14 @@ class Start:
 
 
 @dataclass(slots=True)
+class Successor:
+    """Another publisher of `topic` has appeared, as after a restart. It may never send anything."""
+
+    topic: str
+    time: int
+
+
+@dataclass(slots=True)
 class Control:
     """A service call that takes effect in step with the messages."""
 
@@ -62,7 +70,7 @@ class Control:
     labels: dict[str, Any] | None = None
 
 
-Item: TypeAlias = Message | Loss | Start | Control
+Item: TypeAlias = Message | Loss | Start | Successor | Control
 
 
 class Consumer(Protocol):

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,11 @@ from replay_buffer_ros.ingest.config import Config
 from replay_buffer_ros.ingest.destination import Destination
 from replay_buffer_ros.ingest.expression import Expression, StepFunction, load_function
 from replay_buffer_ros.ingest.field_paths import UnusableError
+from replay_buffer_ros.ingest.lookahead import Lookahead
 from replay_buffer_ros.ingest.messages import LAST
+from replay_buffer_ros.ingest.questions import open_questions
 from replay_buffer_ros.ingest.steps import Moment, Step
 from replay_buffer_ros.ingest.tally import Tally
-from replay_buffer_ros.ingest.usual_shape import ShapeGate
 from replay_buffer_ros.store.buffer import ReplayBuffer
 
 
@@ -58,12 +58,10 @@ class Recorder:
         self._stored_any = False
         self._resumed = False
         self.assembler = Assembler(config, self)
-        extractors = self.assembler.builder.extractors
         if destination is not None:
-            destination.attach(extractors)
-        self.input = ShapeGate(
-            with_clock(config, self.assembler, self), chain.from_iterable(extractors.values())
-        )
+            destination.attach(self.assembler.builder.extractors)
+        questions = open_questions(self.assembler.builder, lockstep=config.step.rate is None)
+        self.input = Lookahead(with_clock(config, self.assembler, self), questions)
 
     def _function(self, expression: str | None, reference: str | None) -> StepFunction:
         if expression is None:
@@ -138,7 +136,8 @@ class Recorder:
             if self.buffer is None:  # the settings do not fit these shapes, so no step ever will
                 raise
             return self._fail(step, "bad message", str(error))
-        repeated = any(a is b for a, b in zip(step.start.messages, step.end.messages, strict=True))
+        pairs = zip(step.start.messages, step.end.messages, strict=True)
+        repeated = any(old is new and not new.latched for old, new in pairs)
         self.first_step = self.first_step or step
         self.tally.count_step(not continues, repeated)
         self._last, self._set_events, self._ended_by = step.end, events, ending
@@ -178,6 +177,11 @@ class Recorder:
         if self.disk_full:
             self._warn("there is room again, so recording has resumed")
         self._stored_any, self._resumed, self.disk_full = True, False, False
+
+    def note_ended_drops(self) -> None:
+        """For frequent calls: a robot that is idle all night must not fill the journal."""
+        if self.tally.last_problem is None:
+            self.note_drops()
 
     def note_drops(self, **more: Any) -> None:
         """Keep the counts of dropped steps with the data."""

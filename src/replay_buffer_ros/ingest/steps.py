@@ -143,6 +143,7 @@ class StepBuilder:
             track: _attempt(problems, track.is_set, cuts[track], since, self._free_running)
             for track in self.flags
         }
+        self._report_cut_presses()
         events = {name: bool(flags[track]) for name, track in self._events.items()}
         ends = {name: bool(flags[track]) for name, track in self.ends.items()}
         if self.terminate_at is not None and self.terminate_at <= time:
@@ -172,6 +173,16 @@ class StepBuilder:
             self.start = end
             for command in self.commands:
                 command.pass_time(key)
+
+    def _report_cut_presses(self) -> None:
+        for track in self._events.values():
+            if track.cut_short is not None:
+                detail = (
+                    f"{track.label}: {track.topic} publishes on change, so its first press, of "
+                    f"{track.cut_short / 1e9:.1f} s, is flagged too briefly; set `hold: .inf`"
+                )
+                self.sink.drop("first press", detail, 0)
+                track.cut_short = None
 
     def _observe(self, time: int, key: Key, until: Callable[[ReadingTrack], Key]) -> Moment:
         moment = Moment(time, key, {}, [])

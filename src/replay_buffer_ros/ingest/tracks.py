@@ -253,6 +253,10 @@ class FlagTrack(OutcomeTrack):
         self._last: bool | None = None
         self._has_said_no = False
         self._repeats = False  # so it does not publish only on a change
+        self.guesses_hold = hold is None
+        self.announces_release = False  # known from a message that is still to come
+        self.cut_short: int | None = None  # how long a press lasted that we took for one event
+        self._cleared_by_guess = False
 
     def says_yes(self, message: Message) -> bool:
         try:
@@ -272,16 +276,23 @@ class FlagTrack(OutcomeTrack):
             value, heard = self._detect(message), True
             found |= value
             self._repeats |= value == self._last
+            if self._cleared_by_guess and self._set_at is not None and not value:
+                self.cut_short = message.time - self._set_at
+            self._cleared_by_guess = False
             self._has_said_no |= not value
             self._last, self._set_at = value, message.time if value else None
         if heard or self._set_at is None:
             return found
-        return max(start - self._set_at, 0) < self._hold_ns(free_running)
+        held = max(start - self._set_at, 0) < self._hold_ns(free_running)
+        self._cleared_by_guess = self.guesses_hold and not (
+            held or self._has_said_no or self._repeats
+        )
+        return held
 
     def _hold_ns(self, free_running: bool) -> int:
         if self._hold is not None:
             return self._hold
-        if self._has_said_no and not self._repeats:
+        if (self._has_said_no or self.announces_release) and not self._repeats:
             return LAST  # it will announce the release
         interval = self.interval() or LAST
         regular = self._has_said_no or (free_running and interval < _UNKNOWN_RATE_AGE_NS)

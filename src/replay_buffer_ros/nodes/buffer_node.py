@@ -73,6 +73,7 @@ class BufferNode:
         self._reported: set[str] = set()
         self._boot_time = time.time_ns() - time.monotonic_ns()
         self._caught_up_at = 0.0
+        self._worked = time.thread_time_ns()
 
     def _warn(self, text: str) -> None:
         self._log.warning(text)
@@ -84,6 +85,7 @@ class BufferNode:
             self._listener.discover: 0.05,
             self._publish_status: 1,
             self._log_status: 30,
+            self._recorder.note_ended_drops: 5,
             self._recorder.note_drops: 60,
             self._samples.maintain: 1,
         }
@@ -116,7 +118,8 @@ class BufferNode:
                 self._arrivals.clock_jumped()
             self._boot_time = now - before
         self._listener.drain()
-        self._arrivals.release(now)
+        worked_before, self._worked = self._worked, time.thread_time_ns()
+        self._arrivals.release(now, busy=self._worked - worked_before)
         self._caught_up_at = time.monotonic()
 
     def _finish(self) -> None:

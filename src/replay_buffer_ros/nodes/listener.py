@@ -12,13 +12,14 @@ from rclpy.serialization import deserialize_message
 
 from replay_buffer_ros.errors import suggest
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
-from replay_buffer_ros.ingest.messages import Loss, Message
+from replay_buffer_ros.ingest.messages import Loss, Message, Successor
 from replay_buffer_ros.nodes.direct import take_raw, unspun_group
 from replay_buffer_ros.nodes.offers import Offer, built_differently, common_offer
 from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
 
 _DISCOVERY_S = 3
 _LATCH_S = 1  # for a latched message to come, before volatile publishers are heard too
+_NOTICE_LAG_NS = 100_000_000  # a new publisher may have sent messages by the time we see it
 _FAST_DDS = b"\x01\x0f"
 _NO_SEQUENCE = (0, (1 << 64) - 1, None)
 
@@ -35,6 +36,7 @@ class _Topic:
     doubt: str | None = None
     publishers: int = 0
     matched: int = 0  # publishers that the subscription had when it last gave a message
+    senders: frozenset[bytes] = frozenset()  # when it last had publishers
     found_at: float | None = None
     newest: int = 0  # when the last message was sent
     heard_until: int = 0  # by earlier subscriptions
@@ -61,6 +63,7 @@ class Listener:
                 continue
             chosen = self._choose_type(topic, everyone)
             publishers = [each for each in everyone if each.topic_type == chosen]
+            self._notice_successors(topic, publishers)
             topic.found_at = topic.found_at or time.monotonic()
             just_found = time.monotonic() - topic.found_at < _LATCH_S
             if (offer := common_offer(publishers, topic.standing, just_found)) != topic.offer:
@@ -68,6 +71,12 @@ class Listener:
             if topic.subscription is not None:
                 self._check_definition(topic, publishers)
                 self._arrivals.watch(topic.name, self._host_of(publishers))
+
+    def _notice_successors(self, topic: _Topic, publishers: list[Any]) -> None:
+        """A killed publisher stays listed for 20 s, so its restart shows only as a new one."""
+        before, topic.senders = topic.senders, frozenset(bytes(p.endpoint_gid) for p in publishers)
+        if before and topic.senders - before:
+            self._arrivals.push(Successor(topic.name, time.time_ns() - _NOTICE_LAG_NS))
 
     def _choose_type(self, topic: _Topic, publishers: list[Any]) -> str:
         types = {each.topic_type for each in publishers}

@@ -18,7 +18,7 @@ def collect_status(
 ) -> dict[str, Any]:
     tally, buffer = recorder.tally, recorder.buffer
     rate = tally.steps_per_second()
-    stalled = tally.last_problem or (None if rate else "no step has closed lately")
+    stalled = tally.last_problem or (None if rate else "the messages of a whole step")
     if recorder.disk_full or recorder.paused or recorder.awaiting_start:
         state = "disk full" if recorder.disk_full else "paused"
         stalled = (
