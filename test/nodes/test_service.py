@@ -190,7 +190,7 @@ def test_deadlines_retries_and_dying_clients(rig, monkeypatch):
     rig.process.send_signal(signal.SIGSTOP)
     with pytest.raises(ServiceTimeoutError, match="did not answer"):
         rig.caller.status(0.2)
-    # The first replies come too late to be used, as if they were lost.
+    # The call is repeated while the node is frozen, as if its reply were lost.
     monkeypatch.setattr(caller, "_FIRST_RETRY_S", 0.02)
     (thaw := threading.Timer(0.5, rig.process.send_signal, [signal.SIGCONT])).start()
     assert len(patient.sample(1)["id"]) == 1

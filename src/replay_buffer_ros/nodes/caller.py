@@ -14,6 +14,7 @@ from replay_buffer_ros.nodes.direct import Requester
 from replay_buffer_ros.nodes.runtime import LARGE_SAMPLE, LARGE_SAMPLE_QOS, SERVICE_QOS, Runtime
 
 _FIRST_RETRY_S = 1.0
+_SLOW_BYTES_PER_S = 20e6  # a reply that is merely large must not be asked for again
 
 
 class Caller:
@@ -32,7 +33,7 @@ class Caller:
         self._lock = threading.Lock()  # one call in flight, well within the QoS depth
         self._closed = False
 
-    def call(self, kind: Any, name: str, request: Any, timeout: float) -> Any:
+    def call(self, kind: Any, name: str, request: Any, timeout: float, reply_bytes: int = 0) -> Any:
         with self._lock:
             if self._closed:
                 raise InvalidInputError("this client is closed")
@@ -45,14 +46,16 @@ class Caller:
                     raise InvalidInputError(f"{self._server!r} is not a node's name") from None
                 requester = self._requesters[name] = Requester(node.context, client)
             client = requester.client
-            deadline, patience = time.monotonic() + timeout, _FIRST_RETRY_S
+            deadline = time.monotonic() + timeout
+            patience = _FIRST_RETRY_S + reply_bytes / _SLOW_BYTES_PER_S
+            attempts: list[int] = []
             while (left := deadline - time.monotonic()) > 0:
                 if not client.service_is_ready():
                     time.sleep(min(0.01, left))
-                elif (response := requester.call(request, min(patience, left))) is not None:
-                    return response
-                else:
-                    patience *= 2
+                    continue
+                if (reply := requester.call(request, min(patience, left), attempts)) is not None:
+                    return reply
+                patience *= 2
             service = self._runtime.node.resolve_service_name(client.srv_name)
             cause = "did not answer" if client.service_is_ready() else "was not found"
             raise ServiceTimeoutError(

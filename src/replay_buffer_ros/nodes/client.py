@@ -101,9 +101,9 @@ class ReplayClient(BatchSource):
 
     def _sample(self, request: Any, identity: str) -> Batch:
         request.sampler, request.identity = self._sampler, identity
-        samples = request.batch_size * request.count
-        service = LARGE_SAMPLE if samples * self._sample_bytes > LARGE_REPLY_BYTES else "sample"
-        response = self._caller.call(interfaces.Sample, service, request, self._timeout)
+        expected = request.batch_size * request.count * self._sample_bytes
+        service = LARGE_SAMPLE if expected > LARGE_REPLY_BYTES else "sample"
+        response = self._caller.call(interfaces.Sample, service, request, self._timeout, expected)
         interfaces.raise_reported(response)
         if response.paths:
             try:

@@ -71,13 +71,13 @@ class Requester(_Waiter):
         super().__init__(context, [client], ())
         self.client = client
 
-    def call(self, request: Any, seconds: float) -> Any:
-        """Return the reply, or None if none comes in time. Replies to earlier calls are skipped."""
+    def call(self, request: Any, seconds: float, attempts: list[int]) -> Any:
+        """Add to a call's `attempts`. Return the reply to any, or None if none comes in time."""
         handle, deadline = self.client.handle, time.monotonic() + seconds
-        sequence = handle.send_request(request)
+        attempts.append(handle.send_request(request))
         while (left := deadline - time.monotonic()) > 0:
             self._wait(min(left, _WAIT_SLICE_S))
             header, response = handle.take_response(self.client.srv_type.Response)
-            if header is not None and header.request_id.sequence_number == sequence:
+            if header is not None and header.request_id.sequence_number in attempts:
                 return response
         return None
