@@ -62,11 +62,11 @@ def test_the_limiter_makes_the_learner_wait_and_a_retry_is_not_charged(rig):
     assert len(client.sample(4)["id"]) == 4
     assert rig.status()["samplers"][0]["batches"] == 81
     limited = json.dumps({"options": {"updates_per_step": 0.1}})
-    statuses = [
-        rig.call("sample", Sample, sampler=limited, batch_size=1, request_id=n).status
-        for n in (7, 7, 8)
-    ]
-    assert statuses == [Sample.Response.OK, Sample.Response.OK, Sample.Response.RATE_LIMITED]
+    first, again, other = (
+        rig.call("sample", Sample, sampler=limited, batch_size=50, request_id=n) for n in (7, 7, 8)
+    )
+    assert (first.status, other.status) == (Sample.Response.OK, Sample.Response.RATE_LIMITED)
+    assert again == first
 
 
 def test_priorities_survive_a_restart_of_the_node_under_the_same_client(rig):

@@ -97,4 +97,8 @@ def soak(steps, directory, chance):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        soak(int(float(sys.argv[1])), Path(scratch), random.Random(0))
+        try:
+            soak(int(float(sys.argv[1])), Path(scratch), random.Random(0))
+        except AssertionError:
+            print(*Path(scratch, "log").read_text().splitlines()[-60:], sep="\n")
+            raise

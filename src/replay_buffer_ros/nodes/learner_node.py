@@ -68,6 +68,12 @@ class Learner:
         while not states.get_publisher_count() and not self._stop.requested:
             executor.spin_once(_POLL_S)
         actions = node.create_publisher(Float32MultiArray, "action", TOPIC_QOS)
+        # By name, since a killed recorder and its successor would also make two listeners.
+        while not self._stop.requested and not (
+            {each.node_name for each in node.get_publishers_info_by_topic(states.topic_name)}
+            & {each.node_name for each in node.get_subscriptions_info_by_topic(actions.topic_name)}
+        ):
+            executor.spin_once(_POLL_S)
         while not self._stop.requested:
             executor.spin_once(_POLL_S)
             # An action that the recorder cannot hear would be a lost step.

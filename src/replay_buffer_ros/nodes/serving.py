@@ -35,7 +35,7 @@ class _Served:
     engine: Engine
     identity: str
     last_request: int = 0
-    batches_before: int = 0
+    position_before: tuple[int, int] = (0, 0)
 
 
 class Samplers:
@@ -92,8 +92,8 @@ class Samplers:
         engine, (size, count) = served.engine, check_request(request.batch_size, request.count)
         check_count("the number of batches in one call", count, most=MAX_REPLY_BATCHES)
         if request.request_id and request.request_id == served.last_request:
-            engine.selector.batches = served.batches_before
-        served.last_request, served.batches_before = request.request_id, engine.selector.batches
+            engine.selector.position = served.position_before
+        served.last_request, served.position_before = request.request_id, engine.selector.position
         large = engine.options.episodes or size * count * engine.sample_bytes >= LARGE_BATCH_BYTES
         if not large or request.identity != served.identity:
             return engine.fetch(size, count, MAX_REPLY_BYTES)

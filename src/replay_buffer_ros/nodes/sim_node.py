@@ -17,6 +17,7 @@ from replay_buffer_ros.nodes.stopping import Stop
 FINAL = "final"
 _PATIENCE_S = 120
 _POLL_S = 0.05
+_DISCOVERY_S = 7
 _OUTCOME_TOPICS = {"reward": Float32, "collision": Bool, "terminated": Bool, "truncated": Bool}
 
 
@@ -41,6 +42,7 @@ class Sim:
         self._actions = node.create_subscription(Float32MultiArray, "action", self._take, TOPIC_QOS)
         self._action: int | None = None
         self._policies: set[bytes] = set()
+        self._new_since: float | None = None
         self._cell, self._episode_steps = world.start, 0
 
     def _take(self, message: Any) -> None:
@@ -82,12 +84,15 @@ class Sim:
         """Begin an episode for a policy that has not seen the state, once everyone is listening."""
         publishers = self._node.get_publishers_info_by_topic(self._actions.topic_name)
         policies = {bytes(publisher.endpoint_gid) for publisher in publishers}
-        listening = all(
-            publisher.get_subscription_count() >= (2 if name == "state" else 1)
-            for name, publisher in self._publishers.items()
-        )
-        if listening and policies - self._policies:
-            self._policies |= policies
+        if not policies - self._policies:
+            return
+        self._new_since = self._new_since or time.monotonic()
+        counts = {name: each.get_subscription_count() for name, each in self._publishers.items()}
+        # Killed nodes stay listed for a while, so two listeners need not include the new policy.
+        all_known = counts["state"] - counts["reward"] >= len(policies)
+        overdue = time.monotonic() - self._new_since > _DISCOVERY_S
+        if all(counts.values()) and counts["state"] >= 2 and (all_known or overdue):
+            self._policies, self._new_since = self._policies | policies, None
             self._reset()
 
     def _reset(self) -> None:
