@@ -127,6 +127,15 @@ def test_a_level_does_not_outlive_the_restart_of_its_publisher(bench):
     assert ticks(recording.rows(), "bump") == list(range(6, 11))
 
 
+def test_a_restarted_bumper_that_says_no_again_still_publishes_on_change(bench):
+    levels = {100.05: 0, 101.85: 0, 102.05: 1, 104.95: 0}
+    messages = robot(end=106) + [(time, "/bump", flag(level)) for time, level in levels.items()]
+    recording = bench(BUMPER).play(each for each in messages if each[0] < 101.5)
+    recording.play([Successor("/bump", ns(101.5))], in_order=True)
+    recording.play(each for each in messages if each[0] >= 101.5)
+    assert ticks(recording.rows(), "bump") == list(range(21, 50))
+
+
 @pytest.mark.parametrize("step", [{}, {"trigger": "x"}])
 def test_silent_sensors_make_two_episodes_and_an_event_protects_its_lead_up(bench, step):
     messages = (

@@ -77,8 +77,8 @@ class Assembler:
                 self.builder.label((item.time, self._count), item.labels)
         elif isinstance(item, Successor):
             for flag in self.builder.flags:
-                if flag.topic == item.topic:  # nobody will announce the release of the old level
-                    flag.forget()
+                if flag.topic == item.topic:
+                    flag.start_afresh()
         else:
             self._note_loss(item)
 

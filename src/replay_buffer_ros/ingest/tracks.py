@@ -302,6 +302,10 @@ class FlagTrack(OutcomeTrack):
     def forget(self) -> None:
         self._set_at = None
 
+    def start_afresh(self) -> None:
+        """A new publisher releases no old level, and its first value is no repeat."""
+        self._set_at = self._last = None
+
 
 class EndTrack(FlagTrack):
     """`terminated` or `truncated`."""
