@@ -10,6 +10,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
 from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.nodes.dead_ports import avoiding_dead_ports
 
 # Beyond its depth, a topic loses messages during a stall and a service loses calls.
 TOPIC_DEPTH = 2000
@@ -29,7 +30,8 @@ class Runtime:
         self._context = Context()
         try:
             self._context.init([name, *ros_args], domain_id=domain_id)
-            self.node = Node(name, context=self._context, **options)
+            with avoiding_dead_ports():
+                self.node = Node(name, context=self._context, **options)
         except (RuntimeError, NameValidationException) as error:
             self._context.try_shutdown()
             raise InvalidInputError(f"cannot start ROS: {' '.join(str(error).split())}") from None
