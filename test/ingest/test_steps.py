@@ -405,6 +405,20 @@ def test_a_burst_that_jitters_around_the_tick_loses_no_step(bench, lag):
     assert steady["next_x"] == pytest.approx(steady["x"] + 0.1)
 
 
+@pytest.mark.parametrize("period", [0.0997, 0.1003])
+@pytest.mark.parametrize("lag", [-0.015, -0.005, 0.005])
+def test_a_burst_that_drifts_past_the_tick_keeps_its_reward(bench, period, lag):
+    messages = [
+        (100.05 + state * period + after, topic, number(state))
+        for state in range(400)
+        for topic, after in (("/x", 0), ("/r", lag), ("/cmd", 0.002))
+    ]
+    rows = bench(GRID, reward="/r").play(messages).rows()
+    passed = zip(rows["x"], rows["next_x"], strict=True)
+    assert rows["reward"] == [sum(range(int(x) + 1, int(last) + 1)) for x, last in passed]
+    assert len(rows["reward"]) >= 396
+
+
 def clock(time):
     return build("rosgraph_msgs/Clock", clock=header(time - 100)["stamp"])
 

@@ -67,6 +67,8 @@ class Grid:
             # Jitter around the tick must not give one step two rewards, and the next none.
             heard = reward.peek((tick + self._spread, LAST))
             at_tick = len(heard) in (1, 2) and heard[-1].time >= tick - self._spread
+            if at_tick and heard[0].time > tick and self._burst_near(heard[0].time) is not None:
+                return tick, LAST  # it rates a state that the next step ends on
             if at_tick and reward.runs_on_a_timer(self._period):
                 return heard[0].key
         return tick, LAST
