@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.ingest.messages import Control, Successor
+from replay_buffer_ros.ingest.messages import Control, Loss, Successor
 
 from support.buffers import fingerprint
 from support.messages import build, flag, header, ns, number, raw_image, vector
@@ -163,6 +163,33 @@ def test_teleop_that_publishes_only_on_a_key_press(bench, when_silent, actions):
     ]
     config = GRID | {"action": {"topic": "/cmd", "when_silent": when_silent}}
     assert bench(config).play(messages).rows()["action"] == actions
+
+
+def test_recording_resumes_after_several_losses_in_a_row(bench):
+    recording = bench(GRID).play(robot(end=101))
+    recording.play([Loss("/cmd", ns(time)) for time in (101.04, 101.05)], in_order=True)
+    rows = recording.play(robot(101.1, 102)).rows()
+    assert ticks(rows) == [*range(1, 11), *range(13, 21)]
+
+
+def test_losses_on_a_sensor_do_not_pile_up(bench):
+    recording = bench(GRID)
+    for message in stream("/x", 50, 100, 150):
+        recording.play([message, Loss("/x", ns(message[0]) + 1)], in_order=True)
+    (track,) = recording.recorder.assembler.builder.readings
+    assert len(track._losses) <= 1000
+    assert track.blind(ns(100), ns(100.01))
+
+
+def test_a_label_that_cannot_be_read_ends_the_one_before(bench):
+    labels = [(99, "/v", build("std_msgs/String", data="a")), (101, "/v", vector(1, 2))]
+    recording = bench(GRID, labels={"policy_version": "/v"}).play(robot() + labels)
+    recording.rows()
+    counts = recording.recorder.buffer.view().provenance_counts()
+    assert [(each.get("policy_version"), count) for each, count in counts] == [
+        ("a", 10),
+        (None, 10),
+    ]
 
 
 def test_one_odd_message_costs_the_steps_that_need_it(bench):

@@ -121,6 +121,7 @@ class StepBuilder:
         try:
             self.label(message.key, {name: label_of(message)})
         except UnusableError as error:
+            self.label(message.key, {name: None})  # the old value has been superseded
             self.sink.drop("bad label", str(error), 0)
 
     def _labels_at(self, key: Key) -> dict[str, Any]:

@@ -16,6 +16,7 @@ _UNKNOWN_RATE_AGE_NS = 500_000_000
 _UNKNOWN_TRIGGER_AGE_NS = 2_500_000_000
 _SLOW_NS = 1_000_000_000
 _OLDER_MESSAGES = 64  # searched for joints that the newest message lacks
+_LOSSES = 1000
 
 
 class Track:
@@ -33,7 +34,13 @@ class Track:
             self._losses[-1][1] = message.time
 
     def lose(self, time: int) -> None:
-        self._losses.append([time, LAST])
+        losses = self._losses
+        if losses and losses[-1][1] >= time:
+            time = min(time, losses.pop()[0])
+        losses.append([time, LAST])
+        if len(losses) > _LOSSES:  # nobody asks about this topic; joining two hides neither
+            first = losses.popleft()[0]
+            losses[0][0] = first
 
     def blind(self, start: int, end: int) -> bool:
         """Whether messages between the two times may be missing. Calls must not go back."""
