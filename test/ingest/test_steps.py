@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.ingest.messages import Control, Loss, Successor
+from replay_buffer_ros.ingest.messages import Control, Handover, Loss
 
 from support.buffers import fingerprint
 from support.messages import build, flag, header, ns, number, raw_image, vector
@@ -119,21 +119,48 @@ def test_a_lone_yes_is_one_event_and_a_much_later_no_gets_a_warning(bench):
     assert "its first press, of 6.0 s" in recording.warnings[0]
 
 
-def test_a_level_does_not_outlive_the_restart_of_its_publisher(bench):
-    before = [*robot(), (100.05, "/bump", flag(0)), (100.55, "/bump", flag(1))]
-    recording = bench(BUMPER).play(each for each in before if each[0] < 101.05)
-    recording.play([Successor("/bump", ns(101.05))], in_order=True)
-    recording.play(each for each in before if each[0] >= 101.05)
-    assert ticks(recording.rows(), "bump") == list(range(6, 11))
+OLD, NEW = frozenset([b"old"]), frozenset([b"new"])
+
+
+def with_handover(recording, levels, live, end=102):
+    """`levels` has (time, value, senders) on /bump, whose publishers change at 101.05 s."""
+    messages = robot(end=end) + [(t, "/bump", flag(on), False, by) for t, on, by in levels]
+    recording.play(each for each in messages if each[0] < 101.05)
+    recording.play([Handover("/bump", ns(101.05), live)], in_order=True)
+    return recording.play(each for each in messages if each[0] >= 101.05).rows()
+
+
+@pytest.mark.parametrize(
+    ("pressed_at", "by", "live", "flagged"),
+    [
+        (100.55, OLD, NEW, range(6, 11)),
+        (101.045, OLD, NEW, [11]),
+        (100.55, OLD, OLD, range(6, 21)),
+        (100.95, NEW, NEW, range(10, 21)),
+        (100.95, OLD | NEW, NEW, range(10, 21)),
+    ],
+    ids=["restart", "just before it", "another left", "by the new one", "by either"],
+)
+def test_a_level_ends_only_with_the_publisher_that_set_it(bench, pressed_at, by, live, flagged):
+    rows = with_handover(bench(BUMPER), [(100.05, 0, OLD), (pressed_at, 1, by)], live)
+    assert ticks(rows, "bump") == list(flagged)
+
+
+@pytest.mark.parametrize(
+    ("section", "event"),
+    [
+        ({"events": {"bump": {"topic": "/bump", "hold": 5}}}, "bump"),
+        ({"intervention": {"control": "/bump"}}, "intervention"),
+    ],
+)
+def test_a_stated_hold_and_a_persons_control_outlast_their_publisher(bench, section, event):
+    rows = with_handover(bench(GRID | section), [(100.55, 1, OLD)], NEW)
+    assert ticks(rows, event) == list(range(6, 21))
 
 
 def test_a_restarted_bumper_that_says_no_again_still_publishes_on_change(bench):
-    levels = {100.05: 0, 101.85: 0, 102.05: 1, 104.95: 0}
-    messages = robot(end=106) + [(time, "/bump", flag(level)) for time, level in levels.items()]
-    recording = bench(BUMPER).play(each for each in messages if each[0] < 101.5)
-    recording.play([Successor("/bump", ns(101.5))], in_order=True)
-    recording.play(each for each in messages if each[0] >= 101.5)
-    assert ticks(recording.rows(), "bump") == list(range(21, 50))
+    levels = [(100.05, 0, OLD), (101.85, 0, NEW), (102.05, 1, NEW), (104.95, 0, NEW)]
+    assert ticks(with_handover(bench(BUMPER), levels, NEW, end=106), "bump") == list(range(21, 50))
 
 
 @pytest.mark.parametrize("step", [{}, {"trigger": "x"}])

@@ -9,7 +9,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Bool, Float32
 
 from replay_buffer_ros.ingest.field_paths import UnusableError
-from replay_buffer_ros.ingest.messages import Loss, Successor
+from replay_buffer_ros.ingest.messages import Handover, Loss
 from replay_buffer_ros.nodes import listener
 from replay_buffer_ros.nodes.runtime import Runtime
 
@@ -44,11 +44,11 @@ class Ear:
         self.items = []
         self.listener = listener.Listener(node, self, ["x"], standing=["x"])
         self.topic = self.listener.topics["x"]
-        self.successors = 0
+        self.handovers = []
 
     def push(self, item):
-        if type(item) is Successor:
-            self.successors += 1
+        if type(item) is Handover:
+            self.handovers.append(item)
         else:
             self.items.append(item)
 
@@ -127,9 +127,18 @@ def test_a_type_that_cannot_be_loaded_counts_as_lost_messages(ear, new_node, mon
     assert "source the workspace that has it" in ear.listener.problems([])["x"]
 
 
-def test_a_new_publisher_is_noticed_before_it_sends_anything(ear, new_node):
-    new_node("bumper").create_publisher(Bool, "x", 10)
-    ear.until(lambda: ear.topic.subscription, "the first publisher")
-    assert not ear.successors
-    new_node("bumper").create_publisher(Bool, "x", 10)
-    ear.until(lambda: ear.successors == 1, "its successor")
+def test_only_a_namesake_takes_over_from_a_publisher_that_is_still_listed(ear, new_node):
+    def press(publisher):
+        ear.items.clear()
+        ear.until(lambda: publisher.publish(Bool(data=True)) or ear.items, "a press")
+        return ear.items[0].senders
+
+    first = press(new_node("bumper").create_publisher(Bool, "x", 10))
+    new_node("viewer").create_publisher(Bool, "x", 10)
+    ear.until(lambda: len(ear.topic.roster.live) == 2, "the viewer")
+    assert first < ear.topic.roster.live
+    assert not ear.handovers
+    restarted = new_node("bumper").create_publisher(Bool, "x", 10)
+    ear.until(lambda: ear.handovers, "the restart")
+    assert first.isdisjoint(ear.handovers[0].live)
+    assert press(restarted) <= ear.handovers[0].live

@@ -8,11 +8,11 @@ from replay_buffer_ros.ingest.config import Config
 from replay_buffer_ros.ingest.grid import Grid
 from replay_buffer_ros.ingest.messages import (
     Control,
+    Handover,
     Item,
     Loss,
     Message,
     Start,
-    Successor,
     nanoseconds,
 )
 from replay_buffer_ros.ingest.steps import Sink, StepBuilder
@@ -75,10 +75,10 @@ class Assembler:
                 self.builder.terminate_at = item.time
             if item.labels:
                 self.builder.label((item.time, self._count), item.labels)
-        elif isinstance(item, Successor):
+        elif isinstance(item, Handover):
             for flag in self.builder.flags:
                 if flag.topic == item.topic:
-                    flag.start_afresh()
+                    flag.hand_over(item.live)
         else:
             self._note_loss(item)
 

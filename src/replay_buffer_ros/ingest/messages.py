@@ -24,6 +24,7 @@ class Message:
     payload: Any
     decode: Callable[[Any], Any] | None = None
     latched: bool = False
+    senders: frozenset[bytes] = frozenset()  # the publishers that it may have come from, if known
     key: Key = (0, 0)
 
     @property
@@ -54,11 +55,12 @@ class Start:
 
 
 @dataclass(slots=True)
-class Successor:
-    """Another publisher of `topic` has appeared, as after a restart. It may never send anything."""
+class Handover:
+    """The publishers of `topic` have changed, as after a restart, and are now `live`."""
 
     topic: str
     time: int
+    live: frozenset[bytes]
 
 
 @dataclass(slots=True)
@@ -70,7 +72,7 @@ class Control:
     labels: dict[str, Any] | None = None
 
 
-Item: TypeAlias = Message | Loss | Start | Successor | Control
+Item: TypeAlias = Message | Loss | Start | Handover | Control
 
 
 class Consumer(Protocol):

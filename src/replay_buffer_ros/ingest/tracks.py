@@ -257,7 +257,9 @@ class FlagTrack(OutcomeTrack):
         self._detect = Detector(label, topic, flag.fields)
         self._hold = None if hold is None else nanoseconds(hold)
         self._set_at: int | None = None  # the time of the last message, if that said yes
-        self._last: bool | None = None
+        self._last: Message | None = None
+        self._said: tuple[bool, frozenset[bytes]] | None = None  # in the last message, and by whom
+        self._orphan: Message | None = None  # whose publisher has gone, and so cannot release it
         self._has_said_no = False
         self._repeats = False  # so it does not publish only on a change
         self.guesses_hold = hold is None
@@ -282,13 +284,14 @@ class FlagTrack(OutcomeTrack):
         for message in messages:
             value, heard = self._detect(message), True
             found |= value
-            self._repeats |= value == self._last
+            self._repeats |= (value, message.senders) == self._said
             if self._cleared_by_guess and self._set_at is not None and not value:
                 self.cut_short = message.time - self._set_at
             self._cleared_by_guess = False
             self._has_said_no |= not value
-            self._last, self._set_at = value, message.time if value else None
-        if heard or self._set_at is None:
+            self._last, self._said = message, (value, message.senders)
+            self._set_at = message.time if value else None
+        if heard or self._set_at is None or self._last is self._orphan:
             return found
         held = max(start - self._set_at, 0) < self._hold_ns(free_running)
         self._cleared_by_guess = self.guesses_hold and not (
@@ -309,9 +312,10 @@ class FlagTrack(OutcomeTrack):
     def forget(self) -> None:
         self._set_at = None
 
-    def start_afresh(self) -> None:
-        """A new publisher releases no old level, and its first value is no repeat."""
-        self._set_at = self._last = None
+    def hand_over(self, live: frozenset[bytes]) -> None:
+        newest = self.pending[-1] if self.pending else self._last
+        if self.guesses_hold and newest and newest.senders.isdisjoint(live):
+            self._orphan = newest
 
 
 class EndTrack(FlagTrack):

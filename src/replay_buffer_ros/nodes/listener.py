@@ -3,7 +3,7 @@
 import importlib
 import time
 from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -12,14 +12,14 @@ from rclpy.serialization import deserialize_message
 
 from replay_buffer_ros.errors import suggest
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
-from replay_buffer_ros.ingest.messages import Loss, Message, Successor
+from replay_buffer_ros.ingest.messages import Handover, Loss, Message
 from replay_buffer_ros.nodes.direct import take_raw, unspun_group
 from replay_buffer_ros.nodes.offers import Offer, built_differently, common_offer
+from replay_buffer_ros.nodes.roster import Roster
 from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
 
 _DISCOVERY_S = 3
 _LATCH_S = 1  # for a latched message to come, before volatile publishers are heard too
-_NOTICE_LAG_NS = 100_000_000  # a new publisher may have sent messages by the time we see it
 _FAST_DDS = b"\x01\x0f"
 _NO_SEQUENCE = (0, (1 << 64) - 1, None)
 
@@ -36,7 +36,7 @@ class _Topic:
     doubt: str | None = None
     publishers: int = 0
     matched: int = 0  # publishers that the subscription had when it last gave a message
-    senders: frozenset[bytes] = frozenset()  # when it last had publishers
+    roster: Roster = field(default_factory=Roster)  # as it was when it last had publishers
     found_at: float | None = None
     newest: int = 0  # when the last message was sent
     heard_until: int = 0  # by earlier subscriptions
@@ -59,11 +59,12 @@ class Listener:
         for topic in self.topics.values():
             everyone = self._node.get_publishers_info_by_topic(topic.resolved)
             topic.publishers = len(everyone)
+            topic.matched = min(topic.matched, len(everyone))  # so that `_drain` sees the next one
             if not everyone:
                 continue
             chosen = self._choose_type(topic, everyone)
             publishers = [each for each in everyone if each.topic_type == chosen]
-            self._notice_successors(topic, publishers)
+            self._notice_handover(topic, everyone)
             topic.found_at = topic.found_at or time.monotonic()
             just_found = time.monotonic() - topic.found_at < _LATCH_S
             if (offer := common_offer(publishers, topic.standing, just_found)) != topic.offer:
@@ -72,11 +73,11 @@ class Listener:
                 self._check_definition(topic, publishers)
                 self._arrivals.watch(topic.name, self._host_of(publishers))
 
-    def _notice_successors(self, topic: _Topic, publishers: list[Any]) -> None:
-        """A killed publisher stays listed for 20 s, so its restart shows only as a new one."""
-        before, topic.senders = topic.senders, frozenset(bytes(p.endpoint_gid) for p in publishers)
-        if before and topic.senders - before:
-            self._arrivals.push(Successor(topic.name, time.time_ns() - _NOTICE_LAG_NS))
+    def _notice_handover(self, topic: _Topic, publishers: list[Any]) -> None:
+        before = topic.roster.live
+        topic.roster.update(publishers)
+        if before - topic.roster.live:
+            self._arrivals.push(Handover(topic.name, time.time_ns(), topic.roster.live))
 
     def _choose_type(self, topic: _Topic, publishers: list[Any]) -> str:
         types = {each.topic_type for each in publishers}
@@ -155,8 +156,12 @@ class Listener:
         taken = list(islice(iter(partial(take_raw, subscription), None), TOPIC_DEPTH))
         if not taken:
             return
-        if (matched := subscription.get_publisher_count()) > topic.matched:
-            self._check_definition(topic, self._node.get_publishers_info_by_topic(topic.resolved))
+        matched = subscription.get_publisher_count()
+        if matched > topic.matched and (
+            publishers := self._node.get_publishers_info_by_topic(topic.resolved)
+        ):
+            self._check_definition(topic, publishers)
+            self._notice_handover(topic, publishers)
         topic.matched, latched = matched, bool(topic.offer and topic.offer.latched)
         decode = partial(_decode, subscription.msg_type, topic.problem)
         for data, info in taken:
@@ -164,13 +169,15 @@ class Listener:
             sent = info["source_timestamp"] or arrival
             if latched and sent <= topic.heard_until:  # an old goal must not replace a newer one
                 continue
-            sender, sequence = info.get("publisher_gid"), info.get("publication_sequence_number")
+            gid, sequence = info.get("publisher_gid"), info.get("publication_sequence_number")
+            sender = gid and bytes(gid["data"])
             # Jazzy does not say who sent a message, so two publishers' numbers would mix.
             if sequence in _NO_SEQUENCE or (not sender and matched > 1):
                 sequence = None
             topic.newest = sent
-            message = Message(topic.name, sent, data, decode, latched)
-            self._arrivals.receive(message, arrival, sender and bytes(sender["data"]), sequence)
+            senders = frozenset([sender]) if sender else topic.roster.live
+            message = Message(topic.name, sent, data, decode, latched, senders)
+            self._arrivals.receive(message, arrival, sender, sequence)
         if topic.problem:  # a level that we could not read may hold until the next message
             self._arrivals.push(Loss(topic.name, time.time_ns()))
 

@@ -1,0 +1,26 @@
+"""Which of a topic's listed publishers are still there."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class Roster:
+    """A killed publisher stays listed for 20 s, so its restart shows only as a newer namesake."""
+
+    def __init__(self) -> None:
+        self.live: frozenset[bytes] = frozenset()
+        self._updates = 0
+        self._found: dict[bytes, int] = {}  # in which update
+
+    def update(self, publishers: Sequence[Any]) -> None:
+        self._updates += 1
+        nodes = {bytes(each.endpoint_gid): _node_of(each) for each in publishers}
+        self._found = found = {gid: self._found.get(gid, self._updates) for gid in nodes}
+        newest = {nodes[gid]: found[gid] for gid in sorted(nodes, key=found.__getitem__)}
+        self.live = frozenset(gid for gid, node in nodes.items() if found[gid] == newest[node])
+
+
+def _node_of(publisher: Any) -> object:
+    if publisher.node_name.startswith("_"):  # such as _NODE_NAME_UNKNOWN_, which many may share
+        return bytes(publisher.endpoint_gid)
+    return publisher.node_namespace, publisher.node_name
