@@ -11,7 +11,7 @@ from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.ingest.recorder import Recorder
 
 from support.buffers import fingerprint, stored
-from support.messages import build, compressed_image, ns, number, write_bag
+from support.messages import build, compressed_image, ns, number, vector, write_bag
 
 CONFIG = """
 observation: {scan: /scan}
@@ -132,6 +132,12 @@ def load(cli, tmp_path, path):
         )
 
     return load
+
+
+def test_an_odd_first_message_of_a_slow_topic_does_not_decide_the_shape(load, tmp_path, path):
+    maps = [(100 + 2 * n, "/scan", vector(*[1] * (4 if n else 2))) for n in range(6)]
+    load(write_bag(tmp_path / "bag", maps + drive()[-2:]))
+    assert stored(ReplayBuffer.open(path))["scan"].shape[1:] == (4,)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

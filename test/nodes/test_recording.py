@@ -229,6 +229,35 @@ def test_bad_messages_cost_their_steps_and_not_the_node(rig):
     wait_for(lambda: noted() == 4, "the counts to be safe from a kill", 30)
 
 
+def test_a_mark_waits_for_the_steps_that_a_first_press_holds_back(rig):
+    config = {
+        "step": {"rate": 10_000, "trigger": "state"},
+        "observation": {"state": {"topic": "state", "max_age": 60}},
+        "action": "action",
+        "events": {"collision": "collision"},
+    }
+    rig.start(config).advertise(
+        {name: DEFAULT_TOPICS[name] for name in ("state", "action", "collision")}
+    )
+
+    def drive(states):
+        for state in states:
+            rig.publish("action", state)
+            rig.publish("state", state)
+            rig.status()
+
+    drive(range(12))
+    rig.wait_for_steps(10)
+    rig.publish("collision", True)
+    drive(range(12, 30))
+    wait_for(lambda: rig.status()["topics"][f"{rig.namespace}/state"]["messages"] == 30, "states")
+    assert rig.call("mark", Named, name="odd").success
+    assert not rig.call("mark", Named, name="odd noise").success
+    rig.stop()
+    (marked,) = itertools.compress((rows := rig.rows())["next_state"], rows["odd"])
+    assert marked >= 28
+
+
 def test_running_episodes_by_hand(rig):
     rig.start(
         LOCKSTEP | {"episode": {"start": "manual"}, "rare": {"before": 1, "after": 0}}

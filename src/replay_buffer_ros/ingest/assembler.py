@@ -75,6 +75,8 @@ class Assembler:
                 self.builder.terminate_at = item.time
             if item.labels:
                 self.builder.label((item.time, self._count), item.labels)
+            if item.mark:
+                self._sink.mark(item.mark)
         elif isinstance(item, Handover):
             for flag in self.builder.flags:
                 if flag.topic == item.topic:

@@ -134,7 +134,7 @@ def _run(
 
 
 def _replay(bag: Bag, config: Config, destination: Destination | None, skip: int) -> Recorder:
-    recorder = Recorder(config, destination, lambda _: None)  # the summary says it once
+    recorder = Recorder(config, destination, lambda _: None, live=False)  # the summary warns
     recorder.skip = skip
     recorder.manual &= config.episode.start_topic is not None  # a bag has no service calls
     recorder.stop_episode()

@@ -70,6 +70,7 @@ class Control:
     time: int
     terminate: bool = False
     labels: dict[str, Any] | None = None
+    mark: str | None = None
 
 
 Item: TypeAlias = Message | Loss | Start | Handover | Control

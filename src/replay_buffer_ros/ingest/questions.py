@@ -13,11 +13,14 @@ from replay_buffer_ros.ingest.steps import StepBuilder
 from replay_buffer_ros.ingest.tracks import FlagTrack
 
 _SHAPE_SAMPLES = 9
+_FEWEST_SAMPLES = 3
+_SECOND = 1_000_000_000
 
 
-def open_questions(builder: StepBuilder, lockstep: bool) -> Iterator[Question]:
+def open_questions(builder: StepBuilder, lockstep: bool, live: bool) -> Iterator[Question]:
     extractors = chain.from_iterable(builder.extractors.values())
-    yield from (UsualShape(each) for each in extractors if each.shape is None)
+    patience = _SECOND if live else 10 * _SECOND  # nobody waits for a bag's steps
+    yield from (UsualShape(each, patience) for each in extractors if each.shape is None)
     if not lockstep:  # where the learner may be waiting for this very step
         yield from (AnnouncesRelease(track) for track in builder.flags if track.guesses_hold)
 
@@ -25,17 +28,18 @@ def open_questions(builder: StepBuilder, lockstep: bool) -> Iterator[Question]:
 class UsualShape:
     """One odd first message, such as a lidar's partial turn, must not fix a buffer's shapes."""
 
-    patience = 1_000_000_000
-
-    def __init__(self, extractor: Extractor) -> None:
+    def __init__(self, extractor: Extractor, patience: int) -> None:
         self.topic = extractor.signal.topic
+        self.patience = patience
         self._extractor = extractor
 
     def has_enough(self, messages: Sequence[Message]) -> bool:
+        if messages[-1].time - messages[0].time > _SECOND:
+            return len(messages) >= _FEWEST_SAMPLES
         return len(messages) >= _SHAPE_SAMPLES and not self._learns_joints(messages[0])
 
     def _learns_joints(self, message: Message) -> bool:
-        """Then all the patience is needed: a gripper may publish far less often than its arm."""
+        """Then a whole second is needed: a gripper may publish far less often than its arm."""
         with suppress(UnusableError):
             named = {"name", "joint_names"}.intersection(field_names(message.content))
             return bool(named) and self._extractor.joints is None
@@ -52,7 +56,7 @@ class UsualShape:
 class AnnouncesRelease:
     """A first "yes" is a single event, or the press of a bumper that publishes on change."""
 
-    patience = 5_000_000_000
+    patience = 5 * _SECOND
 
     def __init__(self, track: FlagTrack) -> None:
         self.topic = track.topic

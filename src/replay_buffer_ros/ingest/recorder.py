@@ -27,7 +27,11 @@ class Recorder:
     """Feed `input` with time-ordered messages. With no destination it only counts."""
 
     def __init__(
-        self, config: Config, destination: Destination | None, warn: Callable[[str], None]
+        self,
+        config: Config,
+        destination: Destination | None,
+        warn: Callable[[str], None],
+        live: bool = True,
     ) -> None:
         self.config = config
         self.destination = destination
@@ -60,7 +64,7 @@ class Recorder:
         self.assembler = Assembler(config, self)
         if destination is not None:
             destination.attach(self.assembler.builder.extractors)
-        questions = open_questions(self.assembler.builder, lockstep=config.step.rate is None)
+        questions = open_questions(self.assembler.builder, config.step.rate is None, live)
         self.input = Lookahead(with_clock(config, self.assembler, self), questions)
 
     def _function(self, expression: str | None, reference: str | None) -> StepFunction:
@@ -105,6 +109,13 @@ class Recorder:
             for name in sorted(rising if protected is None else rising.intersection(protected)):
                 with suppress(DiskFullError):
                     buffer.mark(name, flag=False)
+
+    def mark(self, event: str) -> None:
+        try:
+            if self.buffer is not None:
+                self.buffer.mark(event)
+        except DiskFullError as error:
+            self._warn(f"the mark {event!r} was not stored: {error}")
 
     def step(self, step: Step) -> bool:
         if self.paused or step.start.time < self._record_from:

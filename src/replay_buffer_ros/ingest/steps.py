@@ -54,6 +54,9 @@ class Sink(Protocol):
 
     def events_without_step(self, names: Iterable[str]) -> None: ...
 
+    def mark(self, event: str) -> None:
+        """Flag the newest step."""
+
     def start_episode(self, time: int) -> None:
         """Record the steps that begin from `time` on, if episodes start by hand."""
 

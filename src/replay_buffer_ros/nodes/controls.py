@@ -111,7 +111,13 @@ class ControlServices:
 
     def _mark(self, request: Any) -> str:
         self._catch_up()
-        self._buffer().mark(name := request.name or "mark")
+        buffer, name = self._buffer(), request.name or "mark"
+        behind = self._recorder.input.is_holding or self._arrivals.awaits_resends
+        if behind and self._recorder.tally.steps:  # the newest stored step may be seconds old
+            buffer.declare_events([name])
+            self._arrivals.push(Control(time.time_ns(), mark=name))
+        else:
+            buffer.mark(name)
         return f"marked {name!r}; the steps around it are protected"
 
     def _set_provenance(self, request: Any) -> str:
