@@ -99,17 +99,15 @@ def test_of_two_types_the_one_that_the_robot_hears_is_recorded(ear, new_node):
     assert not ear.listener.problems([])
 
 
-def test_a_latched_goal_is_heard_beside_a_volatile_publisher_and_only_once(
-    rig, ear, new_node, monkeypatch
-):
-    monkeypatch.setattr(listener, "_LATCH_S", 3600)
+def test_a_latched_goal_is_heard_beside_a_volatile_publisher_and_only_once(rig, ear, new_node):
     script, viewer = new_node("script"), new_node("viewer")
     latched = script.create_publisher(Float32, "x", LATCHED)
     latched.publish(Float32(data=1.0))
     volatile = viewer.create_publisher(Float32, "x", 10)
     wait_for(lambda: rig.node.count_publishers("x") == 2, "both publishers")
-    ear.until(lambda: ear.items and viewer.count_subscribers("x"), "the latched goal")
-    monkeypatch.setattr(listener, "_LATCH_S", 0)
+    ear.listener.discover()
+    wait_for(volatile.get_subscription_count, "the volatile publisher to be heard from the start")
+    ear.until(lambda: ear.items, "the latched goal")
     ear.until(lambda: volatile.publish(Float32(data=2.0)) or len(ear.items) > 1, "a new goal")
     viewer.destroy_publisher(volatile)
     ear.until(lambda: ear.topic.offer.latched, "the viewer to leave")

@@ -14,12 +14,11 @@ from replay_buffer_ros.errors import suggest
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.ingest.messages import Handover, Loss, Message
 from replay_buffer_ros.nodes.direct import take_raw, unspun_group
-from replay_buffer_ros.nodes.offers import Offer, built_differently, common_offer
+from replay_buffer_ros.nodes.offers import Offer, built_differently, common_offer, latching
 from replay_buffer_ros.nodes.roster import Roster
 from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
 
 _DISCOVERY_S = 3
-_LATCH_S = 1  # for a latched message to come, before volatile publishers are heard too
 _FAST_DDS = b"\x01\x0f"
 _NO_SEQUENCE = (0, (1 << 64) - 1, None)
 
@@ -31,13 +30,14 @@ class _Topic:
     standing: bool  # a message from before we started still counts
     subscription: Any = None
     offer: Offer | None = None
+    fetcher: Any = None  # for a latched message, where `subscription` has to be volatile
+    fetched: set[int] = field(default_factory=set)  # when its messages were sent
     endpoint: Any = None  # our subscription, as others see it
     problem: str | None = None  # why its messages cannot be used
     doubt: str | None = None
     publishers: int = 0
     matched: int = 0  # publishers that the subscription had when it last gave a message
     roster: Roster = field(default_factory=Roster)  # as it was when it last had publishers
-    found_at: float | None = None
     newest: int = 0  # when the last message was sent
     heard_until: int = 0  # by earlier subscriptions
 
@@ -65,11 +65,10 @@ class Listener:
             chosen = self._choose_type(topic, everyone)
             publishers = [each for each in everyone if each.topic_type == chosen]
             self._notice_handover(topic, everyone)
-            topic.found_at = topic.found_at or time.monotonic()
-            just_found = time.monotonic() - topic.found_at < _LATCH_S
-            if (offer := common_offer(publishers, topic.standing, just_found)) != topic.offer:
+            if (offer := common_offer(publishers, topic.standing)) != topic.offer:
                 self._subscribe(topic, offer)
             if topic.subscription is not None:
+                self._start_fetching(topic, publishers)
                 self._check_definition(topic, publishers)
                 self._arrivals.watch(topic.name, self._host_of(publishers))
 
@@ -128,15 +127,14 @@ class Listener:
     def _subscribe(self, topic: _Topic, offer: Offer) -> None:
         if topic.subscription is not None:
             self._drain(topic)
+            self._stop_fetching(topic)
             self._node.destroy_subscription(topic.subscription)
         topic.offer, topic.heard_until = offer, topic.newest
         topic.subscription = topic.endpoint = None
         try:
             package, *_, name = offer.type_name.split("/")
             kind = getattr(importlib.import_module(f"{package}.msg"), name)
-            topic.subscription = self._node.create_subscription(
-                kind, topic.resolved, _ignore, offer.qos, callback_group=self._group, raw=True
-            )
+            topic.subscription = self._new_subscription(kind, topic, offer)
         except Exception as error:  # a missing package, or its type support
             topic.problem = (
                 f"{topic.resolved} has type {offer.type_name}, which cannot be loaded ({error}); "
@@ -145,6 +143,23 @@ class Listener:
             # Or a bumper that we cannot hear would be stored as never pressed.
             self._arrivals.push(Loss(topic.name, time.time_ns()))
 
+    def _new_subscription(self, kind: type, topic: _Topic, offer: Offer) -> Any:
+        return self._node.create_subscription(
+            kind, topic.resolved, _ignore, offer.qos, callback_group=self._group, raw=True
+        )
+
+    def _start_fetching(self, topic: _Topic, publishers: list[Any]) -> None:
+        if topic.standing and not topic.newest and topic.fetcher is None:
+            holding = latching(publishers)
+            if 0 < len(holding) < len(publishers):
+                offer = common_offer(holding, standing=True)
+                topic.fetcher = self._new_subscription(topic.subscription.msg_type, topic, offer)
+
+    def _stop_fetching(self, topic: _Topic) -> None:
+        if topic.fetcher is not None:
+            self._node.destroy_subscription(topic.fetcher)
+            topic.fetcher = None
+
     def drain(self) -> None:
         """Hand over every message that has arrived."""
         for topic in self.topics.values():
@@ -152,17 +167,24 @@ class Listener:
                 self._drain(topic)
 
     def _drain(self, topic: _Topic) -> None:
+        if taken := _take_all(topic.subscription):
+            self._stop_fetching(topic)  # what it could still bring is older
+            if topic.fetched:
+                taken = [each for each in taken if each[1]["source_timestamp"] not in topic.fetched]
+            self._deliver(topic, taken, latched=bool(topic.offer and topic.offer.latched))
+        elif topic.fetcher is not None and (taken := _take_all(topic.fetcher)):
+            topic.fetched.update(info["source_timestamp"] for _, info in taken)
+            self._deliver(topic, taken, latched=True)
+
+    def _deliver(self, topic: _Topic, taken: list[Any], latched: bool) -> None:
         subscription = topic.subscription
-        taken = list(islice(iter(partial(take_raw, subscription), None), TOPIC_DEPTH))
-        if not taken:
-            return
         matched = subscription.get_publisher_count()
         if matched > topic.matched and (
             publishers := self._node.get_publishers_info_by_topic(topic.resolved)
         ):
             self._check_definition(topic, publishers)
             self._notice_handover(topic, publishers)
-        topic.matched, latched = matched, bool(topic.offer and topic.offer.latched)
+        topic.matched = matched
         decode = partial(_decode, subscription.msg_type, topic.problem)
         for data, info in taken:
             arrival = info["received_timestamp"] or time.time_ns()
@@ -196,9 +218,13 @@ class Listener:
                 if topic.resolved in published:  # since the last `discover`
                     continue
                 hint = suggest(topic.resolved, published) if published else "no topic is published"
-                hint = "its publisher has gone" if topic.found_at else hint
+                hint = "its publisher has gone" if topic.offer else hint
                 found[topic.name] = f"nothing publishes {topic.resolved}; {hint:.300}"
         return found
+
+
+def _take_all(subscription: Any) -> list[Any]:
+    return list(islice(iter(partial(take_raw, subscription), None), TOPIC_DEPTH))
 
 
 def _ignore(_: object) -> None:

@@ -26,13 +26,14 @@ class Offer(NamedTuple):
         )
 
 
-def common_offer(publishers: Sequence[Any], standing: bool, just_found: bool) -> Offer:
-    """Suit all the publishers, but first fetch what the latched ones hold, if that counts."""
-    profiles = [each.qos_profile for each in publishers]
-    holding = [each for each in profiles if each.durability == DurabilityPolicy.TRANSIENT_LOCAL]
-    latched = standing and bool(holding) and (just_found or len(holding) == len(profiles))
-    suited = holding if latched else profiles
-    reliable = all(each.reliability == ReliabilityPolicy.RELIABLE for each in suited)
+def latching(publishers: Sequence[Any]) -> list[Any]:
+    return [p for p in publishers if p.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL]
+
+
+def common_offer(publishers: Sequence[Any], standing: bool) -> Offer:
+    """Suit all the publishers. `standing`: a message from before we subscribed still counts."""
+    reliable = all(p.qos_profile.reliability == ReliabilityPolicy.RELIABLE for p in publishers)
+    latched = standing and len(latching(publishers)) == len(publishers)
     return Offer(publishers[0].topic_type, reliable, latched)
 
 
