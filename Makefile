@@ -11,7 +11,7 @@ demo: $(VENV)/.has-$(ROS)
 	$(BIN)/replay-buffer demo $(ARGS)
 
 test: $(VENV)/.has-$(ROS) $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 --timeout 240 $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal --timeout 240 $(ARGS)
 
 lint: $(VENV)/.has-$(ROS) $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
