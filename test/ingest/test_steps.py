@@ -122,27 +122,37 @@ def test_a_lone_yes_is_one_event_and_a_much_later_no_gets_a_warning(bench):
 OLD, NEW = frozenset([b"old"]), frozenset([b"new"])
 
 
-def with_handover(recording, levels, live, end=102):
+def with_handover(recording, levels, gone=OLD, live=NEW, end=102):
     """`levels` has (time, value, senders) on /bump, whose publishers change at 101.05 s."""
     messages = robot(end=end) + [(t, "/bump", flag(on), False, by) for t, on, by in levels]
     recording.play(each for each in messages if each[0] < 101.05)
-    recording.play([Handover("/bump", ns(101.05), live)], in_order=True)
+    recording.play([Handover("/bump", ns(101.05), gone, live)], in_order=True)
     return recording.play(each for each in messages if each[0] >= 101.05).rows()
 
 
 @pytest.mark.parametrize(
-    ("pressed_at", "by", "live", "flagged"),
+    ("pressed_at", "by", "gone", "live", "flagged"),
     [
-        (100.55, OLD, NEW, range(6, 11)),
-        (101.045, OLD, NEW, [11]),
-        (100.55, OLD, OLD, range(6, 21)),
-        (100.95, NEW, NEW, range(10, 21)),
-        (100.95, OLD | NEW, NEW, range(10, 21)),
+        (100.55, OLD, OLD, NEW, range(6, 11)),
+        (101.045, OLD, OLD, NEW, [11]),
+        (100.55, OLD, NEW, OLD, range(6, 21)),
+        (100.55, OLD, frozenset([b"viewer"]), NEW, range(6, 21)),
+        (100.95, NEW, OLD, NEW, range(10, 21)),
+        (100.95, OLD | NEW, OLD, NEW, range(10, 21)),
     ],
-    ids=["restart", "just before it", "another left", "by the new one", "by either"],
+    ids=[
+        "restart",
+        "just before it",
+        "another left",
+        "beside a namesake",
+        "by the new one",
+        "by either",
+    ],
 )
-def test_a_level_ends_only_with_the_publisher_that_set_it(bench, pressed_at, by, live, flagged):
-    rows = with_handover(bench(BUMPER), [(100.05, 0, OLD), (pressed_at, 1, by)], live)
+def test_a_level_ends_only_with_the_publisher_that_set_it(
+    bench, pressed_at, by, gone, live, flagged
+):
+    rows = with_handover(bench(BUMPER), [(100.05, 0, OLD), (pressed_at, 1, by)], gone, live)
     assert ticks(rows, "bump") == list(flagged)
 
 
@@ -154,13 +164,13 @@ def test_a_level_ends_only_with_the_publisher_that_set_it(bench, pressed_at, by,
     ],
 )
 def test_a_stated_hold_and_a_persons_control_outlast_their_publisher(bench, section, event):
-    rows = with_handover(bench(GRID | section), [(100.55, 1, OLD)], NEW)
+    rows = with_handover(bench(GRID | section), [(100.55, 1, OLD)])
     assert ticks(rows, event) == list(range(6, 21))
 
 
 def test_a_restarted_bumper_that_says_no_again_still_publishes_on_change(bench):
     levels = [(100.05, 0, OLD), (101.85, 0, NEW), (102.05, 1, NEW), (104.95, 0, NEW)]
-    assert ticks(with_handover(bench(BUMPER), levels, NEW, end=106), "bump") == list(range(21, 50))
+    assert ticks(with_handover(bench(BUMPER), levels, end=106), "bump") == list(range(21, 50))
 
 
 @pytest.mark.parametrize("step", [{}, {"trigger": "x"}])
@@ -208,10 +218,12 @@ def test_losses_on_a_sensor_do_not_pile_up(bench):
     assert track.blind(ns(100), ns(100.01))
 
 
-def test_a_label_that_cannot_be_read_ends_the_one_before(bench):
-    labels = [(99, "/v", build("std_msgs/String", data="a")), (101, "/v", vector(1, 2))]
-    recording = bench(GRID, labels={"policy_version": "/v"}).play(robot() + labels)
-    recording.rows()
+@pytest.mark.parametrize("item", [(101, "/v", vector(1, 2)), Loss("/v", ns(101))])
+def test_a_label_that_is_unreadable_or_lost_ends_the_one_before(bench, item):
+    messages = [(99, "/v", build("std_msgs/String", data="a")), *robot()]
+    recording = bench(GRID, labels={"policy_version": "/v"})
+    recording.play(each for each in messages if each[0] < 101).play([item], in_order=True)
+    recording.play(each for each in messages if each[0] >= 101).rows()
     counts = recording.recorder.buffer.view().provenance_counts()
     assert [(each.get("policy_version"), count) for each, count in counts] == [
         ("a", 10),
@@ -471,6 +483,15 @@ def test_a_burst_that_drifts_past_the_tick_keeps_its_reward(bench, period, lag):
     passed = zip(rows["x"], rows["next_x"], strict=True)
     assert rows["reward"] == [sum(range(int(x) + 1, int(last) + 1)) for x, last in passed]
     assert len(rows["reward"]) >= 396
+
+
+@pytest.mark.parametrize("scan_rate", [5.5, 7.5, 12, 15, 15.02])
+@pytest.mark.parametrize("phase", [0, 0.008, 0.015])
+def test_a_sensor_at_another_pace_does_not_move_a_reward_on_a_timer(bench, scan_rate, phase):
+    messages = robot(100, 120) + stream("/scan", scan_rate, 99.525, 120.5)
+    messages += jittered(stream("/r", 10, 99.5 + phase, 120.1, lambda _: number(1)))
+    recording = bench(GRID, observation={"x": "/x", "scan": "/scan"}, reward="/r").play(messages)
+    assert recording.rows()["reward"][1:] == [1] * 199
 
 
 def clock(time):

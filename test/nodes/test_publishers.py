@@ -109,12 +109,16 @@ def test_a_latched_goal_is_heard_beside_a_volatile_publisher_and_only_once(rig, 
     wait_for(volatile.get_subscription_count, "the volatile publisher to be heard from the start")
     ear.until(lambda: ear.items, "the latched goal")
     ear.until(lambda: volatile.publish(Float32(data=2.0)) or len(ear.items) > 1, "a new goal")
+    restarted = new_node("script").create_publisher(Float32, "x", LATCHED)
+    restarted.publish(Float32(data=2.5))
+    ear.until(lambda: ear.items[-1].content.data == 2.5, "a goal that was latched later")
     viewer.destroy_publisher(volatile)
     ear.until(lambda: ear.topic.offer.latched, "the viewer to leave")
     latched.publish(Float32(data=3.0))
     ear.until(lambda: ear.items[-1].content.data == 3, "the last goal")
     goals = [message.content.data for message in ear.items]
-    assert goals == [1, *[2] * (len(goals) - 2), 3]
+    assert goals == [1, *[2] * (len(goals) - 3), 2.5, 3]
+    assert all(message.latched for message in ear.items)
 
 
 def test_a_type_that_cannot_be_loaded_counts_as_lost_messages(ear, new_node, monkeypatch):
@@ -131,9 +135,10 @@ def test_only_a_namesake_takes_over_from_a_publisher_that_is_still_listed(ear, n
         ear.until(lambda: publisher.publish(Bool(data=True)) or ear.items, "a press")
         return ear.items[0].senders
 
-    first = press(new_node("bumper").create_publisher(Bool, "x", 10))
+    first = press((bumper := new_node("bumper")).create_publisher(Bool, "x", 10))
+    bumper.create_publisher(Bool, "x", 10)
     new_node("viewer").create_publisher(Bool, "x", 10)
-    ear.until(lambda: len(ear.topic.roster.live) == 2, "the viewer")
+    ear.until(lambda: len(ear.topic.roster.live) == 3, "more publishers")
     assert first < ear.topic.roster.live
     assert not ear.handovers
     restarted = new_node("bumper").create_publisher(Bool, "x", 10)

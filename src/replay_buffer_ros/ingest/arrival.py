@@ -61,10 +61,6 @@ class Arrivals:
         # For each recent stall: until when to wait for resent messages, and from what time on.
         self._stalls: deque[tuple[int, int]] = deque()
 
-    @property
-    def awaits_resends(self) -> bool:
-        return bool(self._stalls)
-
     def watch(self, topic: str, host: Hashable = None) -> None:
         """Wait for a topic from now on. `host` tells its publishers' host from others, if known."""
         key, tolerance = (("topic", topic), _NOTABLE_OFFSET_NS) if host is None else (host, 0)

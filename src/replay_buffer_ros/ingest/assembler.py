@@ -29,6 +29,7 @@ class Assembler:
     def __init__(self, config: Config, sink: Sink) -> None:
         self.builder = builder = StepBuilder(config, sink)
         self._sink = sink
+        self._labels = config.labels
         self._period = period = config.step.period_ns
         spread = min(nanoseconds(config.step.burst), period // 4 if period else 1 << 62)
         self._trigger = None if config.trigger is None else builder.observation[config.trigger][0]
@@ -80,7 +81,7 @@ class Assembler:
         elif isinstance(item, Handover):
             for flag in self.builder.flags:
                 if flag.topic == item.topic:
-                    flag.hand_over(item.live)
+                    flag.hand_over(item)
         else:
             self._note_loss(item)
 
@@ -91,6 +92,9 @@ class Assembler:
         for track in builder.tracks if isinstance(item, Loss) else () if item.fresh else counted:
             if track.topic == item.topic:
                 track.lose(item.time)
+        unknown = [name for name, topic in self._labels.items() if topic == item.topic]
+        if unknown and isinstance(item, Loss):
+            builder.label((item.time, self._count), dict.fromkeys(unknown))
 
     def advance(self, time: int) -> None:
         if self._time is not None and time - self._time > _JUMP_NS and self._trigger is None:

@@ -40,11 +40,16 @@ class Grid:
     def _is_fast(self, track: Track) -> bool:
         return (track.interval() or self._period) < 0.6 * self._period
 
-    def _burst_near(self, tick: int) -> int | None:
-        """The time of a slow observation that the tick could part from its reward and flags."""
+    def _burst_near(self, tick: int, paced: bool = False) -> int | None:
+        """The time of a slow observation that the tick could part from its reward and flags.
+
+        `paced` leaves out those that do not come once a period.
+        """
         for track in self._builder.readings:
             near = [time for time in track.times if abs(time - tick) <= self._spread]
-            if len(near) == 1 and not self._is_fast(track):
+            if len(near) == 1 and (
+                track.keeps_pace(self._period) if paced else not self._is_fast(track)
+            ):
                 return near[0]
         return None
 
@@ -60,14 +65,16 @@ class Grid:
 
     def _cut(self, track: OutcomeTrack, tick: int, burst: int | None) -> Key:
         """Where a reward's or flag's messages stop belonging to the step that ends at `tick`."""
+        reward = self._builder.reward
+        if burst is not None and track is reward and reward.runs_on_a_timer(self._period):
+            burst = self._burst_near(tick, paced=True)  # at another pace, they meet by chance
         if burst is not None and not self._is_fast(track):
             return burst + (self._spread if burst <= tick else -self._spread), LAST
-        reward = self._builder.reward
         if reward is not None and track is reward and self._builder.start:
             # Jitter around the tick must not give one step two rewards, and the next none.
             heard = reward.peek((tick + self._spread, LAST))
             at_tick = len(heard) in (1, 2) and heard[-1].time >= tick - self._spread
-            if at_tick and heard[0].time > tick and self._burst_near(heard[0].time) is not None:
+            if at_tick and heard[0].time > tick and self._burst_near(heard[0].time, paced=True):
                 return tick, LAST  # it rates a state that the next step ends on
             if at_tick and reward.runs_on_a_timer(self._period):
                 return heard[0].key
@@ -76,8 +83,9 @@ class Grid:
     def _close(self, tick: int) -> None:
         builder = self._builder
         burst = self._burst_near(tick) if any(t.pending for t in builder.outcomes) else None
-        if burst is not None and burst > tick and self._awaits(burst):
-            tick = burst
+        paced = None if burst is None else self._burst_near(tick, paced=True)
+        if paced is not None and paced > tick and self._awaits(paced):
+            tick = burst = paced
         key = (tick, LAST)
         flag = self._end_flag(key) if builder.start else None
         if flag is None:

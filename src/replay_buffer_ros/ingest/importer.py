@@ -14,6 +14,7 @@ from replay_buffer_ros.ingest.config import Config, absolute
 from replay_buffer_ros.ingest.destination import Destination
 from replay_buffer_ros.ingest.field_paths import UnusableError
 from replay_buffer_ros.ingest.messages import Message
+from replay_buffer_ros.ingest.questions import unknown_shapes
 from replay_buffer_ros.ingest.recorder import Recorder
 
 Warn = Callable[[str], None]
@@ -134,7 +135,7 @@ def _run(
 
 
 def _replay(bag: Bag, config: Config, destination: Destination | None, skip: int) -> Recorder:
-    recorder = Recorder(config, destination, lambda _: None, live=False)  # the summary warns
+    recorder = Recorder(config, destination, lambda _: None)  # the summary says it once
     recorder.skip = skip
     recorder.manual &= config.episode.start_topic is not None  # a bag has no service calls
     recorder.stop_episode()
@@ -147,6 +148,12 @@ def _replay(bag: Bag, config: Config, destination: Destination | None, skip: int
                 )
             except UnusableError as error:
                 raise InvalidInputError(f"{bag.path}: {error}") from None
+    for question in unknown_shapes(recorder.assembler.builder):
+        if (name := absolute(question.topic)) in sources and bag.topics[name].count > 1:
+            question.read_ahead(
+                Message(question.topic, time, data, sources[name][0][1])
+                for time, _, data in bag.messages([name])
+            )
     total, feed = sum(bag.topics[name].count for name in sources), recorder.input.feed
     progress = tqdm(
         bag.messages(sources), bag.path.name, total, unit=" messages", leave=False, disable=None

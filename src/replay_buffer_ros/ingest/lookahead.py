@@ -27,10 +27,6 @@ class Lookahead:
         self._open: list[tuple[Question, list[Message]]] = []
         self._held: list[Item] = []
 
-    @property
-    def is_holding(self) -> bool:
-        return bool(self._open)
-
     def feed(self, item: Item) -> None:
         if isinstance(item, Message) and (self._open or item.topic in self._unasked):
             self._open += [(question, []) for question in self._unasked.pop(item.topic, ())]

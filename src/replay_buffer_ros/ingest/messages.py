@@ -56,10 +56,11 @@ class Start:
 
 @dataclass(slots=True)
 class Handover:
-    """The publishers of `topic` have changed, as after a restart, and are now `live`."""
+    """The publishers of `topic` that are `gone` have left it to the `live` ones."""
 
     topic: str
     time: int
+    gone: frozenset[bytes]
     live: frozenset[bytes]
 
 

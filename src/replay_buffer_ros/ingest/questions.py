@@ -1,9 +1,9 @@
 """What one message cannot tell about its topic, but the next few can."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 
 from replay_buffer_ros.ingest.extract import Extractor
 from replay_buffer_ros.ingest.field_paths import UnusableError, field_names
@@ -13,39 +13,47 @@ from replay_buffer_ros.ingest.steps import StepBuilder
 from replay_buffer_ros.ingest.tracks import FlagTrack
 
 _SHAPE_SAMPLES = 9
-_FEWEST_SAMPLES = 3
-_SECOND = 1_000_000_000
 
 
-def open_questions(builder: StepBuilder, lockstep: bool, live: bool) -> Iterator[Question]:
-    extractors = chain.from_iterable(builder.extractors.values())
-    patience = _SECOND if live else 10 * _SECOND  # nobody waits for a bag's steps
-    yield from (UsualShape(each, patience) for each in extractors if each.shape is None)
+def open_questions(builder: StepBuilder, lockstep: bool) -> Iterator[Question]:
+    yield from unknown_shapes(builder)
     if not lockstep:  # where the learner may be waiting for this very step
         yield from (AnnouncesRelease(track) for track in builder.flags if track.guesses_hold)
+
+
+def unknown_shapes(builder: StepBuilder) -> list["UsualShape"]:
+    extractors = chain.from_iterable(builder.extractors.values())
+    return [UsualShape(each) for each in extractors if each.shape is None]
 
 
 class UsualShape:
     """One odd first message, such as a lidar's partial turn, must not fix a buffer's shapes."""
 
-    def __init__(self, extractor: Extractor, patience: int) -> None:
+    patience = 1_000_000_000
+
+    def __init__(self, extractor: Extractor) -> None:
         self.topic = extractor.signal.topic
-        self.patience = patience
         self._extractor = extractor
 
+    def read_ahead(self, messages: Iterable[Message]) -> None:
+        """Answer from a bag, if the topic is too slow for its first messages to be waited for."""
+        first = list(islice(messages, _SHAPE_SAMPLES))
+        if first and first[-1].time - first[0].time > self.patience:
+            self.answer(first)
+
     def has_enough(self, messages: Sequence[Message]) -> bool:
-        if messages[-1].time - messages[0].time > _SECOND:
-            return len(messages) >= _FEWEST_SAMPLES
         return len(messages) >= _SHAPE_SAMPLES and not self._learns_joints(messages[0])
 
     def _learns_joints(self, message: Message) -> bool:
-        """Then a whole second is needed: a gripper may publish far less often than its arm."""
+        """Then all the patience is needed: a gripper may publish far less often than its arm."""
         with suppress(UnusableError):
             named = {"name", "joint_names"}.intersection(field_names(message.content))
             return bool(named) and self._extractor.joints is None
         return False
 
     def answer(self, messages: Sequence[Message]) -> None:
+        if self._extractor.shape is not None:
+            return
         shapes: Counter[tuple[int, ...]] = Counter()
         for number in reversed(range(min(len(messages), _SHAPE_SAMPLES))):  # ties: the later one
             with suppress(UnusableError):
@@ -56,7 +64,7 @@ class UsualShape:
 class AnnouncesRelease:
     """A first "yes" is a single event, or the press of a bumper that publishes on change."""
 
-    patience = 5 * _SECOND
+    patience = 5_000_000_000
 
     def __init__(self, track: FlagTrack) -> None:
         self.topic = track.topic

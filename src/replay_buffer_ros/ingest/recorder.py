@@ -27,11 +27,7 @@ class Recorder:
     """Feed `input` with time-ordered messages. With no destination it only counts."""
 
     def __init__(
-        self,
-        config: Config,
-        destination: Destination | None,
-        warn: Callable[[str], None],
-        live: bool = True,
+        self, config: Config, destination: Destination | None, warn: Callable[[str], None]
     ) -> None:
         self.config = config
         self.destination = destination
@@ -64,7 +60,7 @@ class Recorder:
         self.assembler = Assembler(config, self)
         if destination is not None:
             destination.attach(self.assembler.builder.extractors)
-        questions = open_questions(self.assembler.builder, config.step.rate is None, live)
+        questions = open_questions(self.assembler.builder, lockstep=config.step.rate is None)
         self.input = Lookahead(with_clock(config, self.assembler, self), questions)
 
     def _function(self, expression: str | None, reference: str | None) -> StepFunction:

@@ -9,7 +9,7 @@ import numpy as np
 from replay_buffer_ros.ingest.config import Command, Event, Flag, Reading, Reward, Signal
 from replay_buffer_ros.ingest.extract import Detector, Extractor
 from replay_buffer_ros.ingest.field_paths import UnusableError
-from replay_buffer_ros.ingest.messages import LAST, Key, Message, nanoseconds
+from replay_buffer_ros.ingest.messages import LAST, Handover, Key, Message, nanoseconds
 from replay_buffer_ros.store.schema import Array
 
 _UNKNOWN_RATE_AGE_NS = 500_000_000
@@ -312,9 +312,10 @@ class FlagTrack(OutcomeTrack):
     def forget(self) -> None:
         self._set_at = None
 
-    def hand_over(self, live: frozenset[bytes]) -> None:
+    def hand_over(self, change: Handover) -> None:
         newest = self.pending[-1] if self.pending else self._last
-        if self.guesses_hold and newest and newest.senders.isdisjoint(live):
+        senders = newest.senders if newest and self.guesses_hold else frozenset()
+        if senders & change.gone and not senders & change.live:
             self._orphan = newest
 
 

@@ -112,12 +112,11 @@ class ControlServices:
     def _mark(self, request: Any) -> str:
         self._catch_up()
         buffer, name = self._buffer(), request.name or "mark"
-        behind = self._recorder.input.is_holding or self._arrivals.awaits_resends
-        if behind and self._recorder.tally.steps:  # the newest stored step may be seconds old
-            buffer.declare_events([name])
-            self._arrivals.push(Control(time.time_ns(), mark=name))
-        else:
-            buffer.mark(name)
+        if not self._recorder.tally.steps:
+            raise NotReadyError("there is no step to mark: none was recorded in this run")
+        buffer.declare_events([name])
+        # In step with the messages, because the newest stored step may be seconds old.
+        self._arrivals.push(Control(time.time_ns(), mark=name))
         return f"marked {name!r}; the steps around it are protected"
 
     def _set_provenance(self, request: Any) -> str:

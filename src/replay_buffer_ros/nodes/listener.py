@@ -2,11 +2,12 @@
 
 import importlib
 import time
+from collections import deque
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from rclpy.serialization import deserialize_message
 
@@ -14,13 +15,20 @@ from replay_buffer_ros.errors import suggest
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.ingest.messages import Handover, Loss, Message
 from replay_buffer_ros.nodes.direct import take_raw, unspun_group
-from replay_buffer_ros.nodes.offers import Offer, built_differently, common_offer, latching
+from replay_buffer_ros.nodes.offers import Offer, built_differently, common_offer, latched_offer
 from replay_buffer_ros.nodes.roster import Roster
 from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
 
 _DISCOVERY_S = 3
 _FAST_DDS = b"\x01\x0f"
 _NO_SEQUENCE = (0, (1 << 64) - 1, None)
+
+
+class _Taken(NamedTuple):
+    data: bytes
+    info: dict[str, Any]
+    sent: int
+    arrival: int
 
 
 @dataclass
@@ -31,7 +39,8 @@ class _Topic:
     subscription: Any = None
     offer: Offer | None = None
     fetcher: Any = None  # for a latched message, where `subscription` has to be volatile
-    fetched: set[int] = field(default_factory=set)  # when its messages were sent
+    fetcher_offer: Offer | None = None
+    fetched: deque[int] = field(default_factory=lambda: deque(maxlen=TOPIC_DEPTH))  # times sent
     endpoint: Any = None  # our subscription, as others see it
     problem: str | None = None  # why its messages cannot be used
     doubt: str | None = None
@@ -68,15 +77,15 @@ class Listener:
             if (offer := common_offer(publishers, topic.standing)) != topic.offer:
                 self._subscribe(topic, offer)
             if topic.subscription is not None:
-                self._start_fetching(topic, publishers)
+                self._fetch_with(topic, latched_offer(publishers) if topic.standing else None)
                 self._check_definition(topic, publishers)
                 self._arrivals.watch(topic.name, self._host_of(publishers))
 
     def _notice_handover(self, topic: _Topic, publishers: list[Any]) -> None:
         before = topic.roster.live
         topic.roster.update(publishers)
-        if before - topic.roster.live:
-            self._arrivals.push(Handover(topic.name, time.time_ns(), topic.roster.live))
+        if gone := before - topic.roster.live:
+            self._arrivals.push(Handover(topic.name, time.time_ns(), gone, topic.roster.live))
 
     def _choose_type(self, topic: _Topic, publishers: list[Any]) -> str:
         types = {each.topic_type for each in publishers}
@@ -127,7 +136,7 @@ class Listener:
     def _subscribe(self, topic: _Topic, offer: Offer) -> None:
         if topic.subscription is not None:
             self._drain(topic)
-            self._stop_fetching(topic)
+            self._fetch_with(topic, None)
             self._node.destroy_subscription(topic.subscription)
         topic.offer, topic.heard_until = offer, topic.newest
         topic.subscription = topic.endpoint = None
@@ -148,17 +157,14 @@ class Listener:
             kind, topic.resolved, _ignore, offer.qos, callback_group=self._group, raw=True
         )
 
-    def _start_fetching(self, topic: _Topic, publishers: list[Any]) -> None:
-        if topic.standing and not topic.newest and topic.fetcher is None:
-            holding = latching(publishers)
-            if 0 < len(holding) < len(publishers):
-                offer = common_offer(holding, standing=True)
-                topic.fetcher = self._new_subscription(topic.subscription.msg_type, topic, offer)
-
-    def _stop_fetching(self, topic: _Topic) -> None:
+    def _fetch_with(self, topic: _Topic, offer: Offer | None) -> None:
+        if offer == topic.fetcher_offer:
+            return
         if topic.fetcher is not None:
+            self._drain(topic)
             self._node.destroy_subscription(topic.fetcher)
-            topic.fetcher = None
+        topic.fetcher_offer = offer
+        topic.fetcher = offer and self._new_subscription(topic.subscription.msg_type, topic, offer)
 
     def drain(self) -> None:
         """Hand over every message that has arrived."""
@@ -168,15 +174,17 @@ class Listener:
 
     def _drain(self, topic: _Topic) -> None:
         if taken := _take_all(topic.subscription):
-            self._stop_fetching(topic)  # what it could still bring is older
-            if topic.fetched:
-                taken = [each for each in taken if each[1]["source_timestamp"] not in topic.fetched]
-            self._deliver(topic, taken, latched=bool(topic.offer and topic.offer.latched))
-        elif topic.fetcher is not None and (taken := _take_all(topic.fetcher)):
-            topic.fetched.update(info["source_timestamp"] for _, info in taken)
-            self._deliver(topic, taken, latched=True)
+            if topic.offer and topic.offer.latched:  # an old goal must not replace a newer one
+                taken = [each for each in taken if each.sent > topic.heard_until]
+            self._deliver(topic, [each for each in taken if each.sent not in topic.fetched])
+        if topic.fetcher is not None:
+            taken = [each for each in _take_all(topic.fetcher) if each.sent > topic.newest]
+            topic.fetched.extend(each.sent for each in taken)
+            self._deliver(topic, taken)
 
-    def _deliver(self, topic: _Topic, taken: list[Any], latched: bool) -> None:
+    def _deliver(self, topic: _Topic, taken: list[_Taken]) -> None:
+        if not taken:
+            return
         subscription = topic.subscription
         matched = subscription.get_publisher_count()
         if matched > topic.matched and (
@@ -186,11 +194,8 @@ class Listener:
             self._notice_handover(topic, publishers)
         topic.matched = matched
         decode = partial(_decode, subscription.msg_type, topic.problem)
-        for data, info in taken:
-            arrival = info["received_timestamp"] or time.time_ns()
-            sent = info["source_timestamp"] or arrival
-            if latched and sent <= topic.heard_until:  # an old goal must not replace a newer one
-                continue
+        latched = bool(topic.fetcher_offer or (topic.offer and topic.offer.latched))
+        for data, info, sent, arrival in taken:
             gid, sequence = info.get("publisher_gid"), info.get("publication_sequence_number")
             sender = gid and bytes(gid["data"])
             # Jazzy does not say who sent a message, so two publishers' numbers would mix.
@@ -223,8 +228,12 @@ class Listener:
         return found
 
 
-def _take_all(subscription: Any) -> list[Any]:
-    return list(islice(iter(partial(take_raw, subscription), None), TOPIC_DEPTH))
+def _take_all(subscription: Any) -> list[_Taken]:
+    taken = []
+    for data, info in islice(iter(partial(take_raw, subscription), None), TOPIC_DEPTH):
+        arrival = info["received_timestamp"] or time.time_ns()
+        taken.append(_Taken(data, info, info["source_timestamp"] or arrival, arrival))
+    return taken
 
 
 def _ignore(_: object) -> None:

@@ -26,15 +26,21 @@ class Offer(NamedTuple):
         )
 
 
-def latching(publishers: Sequence[Any]) -> list[Any]:
+def _latching(publishers: Sequence[Any]) -> list[Any]:
     return [p for p in publishers if p.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL]
 
 
 def common_offer(publishers: Sequence[Any], standing: bool) -> Offer:
     """Suit all the publishers. `standing`: a message from before we subscribed still counts."""
     reliable = all(p.qos_profile.reliability == ReliabilityPolicy.RELIABLE for p in publishers)
-    latched = standing and len(latching(publishers)) == len(publishers)
+    latched = standing and len(_latching(publishers)) == len(publishers)
     return Offer(publishers[0].topic_type, reliable, latched)
+
+
+def latched_offer(publishers: Sequence[Any]) -> Offer | None:
+    """Suit the latched publishers, where volatile ones keep the common offer from doing so."""
+    holding = _latching(publishers)
+    return common_offer(holding, standing=True) if 0 < len(holding) < len(publishers) else None
 
 
 def built_differently(publishers: Sequence[Any], subscription: Any) -> list[Any]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+_PROCESS_BYTES = 12  # of a publisher's id, which name its DDS participant
+
 
 class Roster:
     """A killed publisher stays listed for 20 s, so its restart shows only as a newer namesake."""
@@ -10,12 +12,13 @@ class Roster:
     def __init__(self) -> None:
         self.live: frozenset[bytes] = frozenset()
         self._updates = 0
-        self._found: dict[bytes, int] = {}  # in which update
+        self._found: dict[bytes, int] = {}  # in which update each process first had a publisher
 
     def update(self, publishers: Sequence[Any]) -> None:
         self._updates += 1
         nodes = {bytes(each.endpoint_gid): _node_of(each) for each in publishers}
-        self._found = found = {gid: self._found.get(gid, self._updates) for gid in nodes}
+        found = {gid: self._found.get(gid[:_PROCESS_BYTES], self._updates) for gid in nodes}
+        self._found = {gid[:_PROCESS_BYTES]: update for gid, update in found.items()}
         newest = {nodes[gid]: found[gid] for gid in sorted(nodes, key=found.__getitem__)}
         self.live = frozenset(gid for gid, node in nodes.items() if found[gid] == newest[node])
 
