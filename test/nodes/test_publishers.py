@@ -89,7 +89,7 @@ def test_messages_built_from_another_definition_are_never_decoded(rig, ear):
 
 def test_of_two_types_the_one_that_the_robot_hears_is_recorded(ear, new_node):
     new_node("teleop").create_publisher(Twist, "x", 10)
-    ear.until(lambda: ear.topic.subscription, "the first publisher")
+    ear.until(lambda: ear.topic.inbox.subscription, "the first publisher")
     planner = (node := new_node("planner")).create_publisher(TwistStamped, "x", 10)
     ear.until(lambda: ear.topic.doubt and node.count_subscribers("x"), "the second publisher")
     assert "only geometry_msgs/msg/Twist is recorded" in ear.listener.problems([])["x"]

@@ -2,33 +2,23 @@
 
 import importlib
 import time
-from collections import deque
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from rclpy.serialization import deserialize_message
 
 from replay_buffer_ros.errors import suggest
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.ingest.messages import Handover, Loss, Message
-from replay_buffer_ros.nodes.direct import take_raw, unspun_group
+from replay_buffer_ros.nodes.inbox import Inbox
 from replay_buffer_ros.nodes.offers import Offer, built_differently, common_offer, latched_offer
 from replay_buffer_ros.nodes.roster import Roster
-from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
 
 _DISCOVERY_S = 3
 _FAST_DDS = b"\x01\x0f"
 _NO_SEQUENCE = (0, (1 << 64) - 1, None)
-
-
-class _Taken(NamedTuple):
-    data: bytes
-    info: dict[str, Any]
-    sent: int
-    arrival: int
 
 
 @dataclass
@@ -36,19 +26,14 @@ class _Topic:
     name: str  # as in the config
     resolved: str
     standing: bool  # a message from before we started still counts
-    subscription: Any = None
+    inbox: Inbox
     offer: Offer | None = None
-    fetcher: Any = None  # for a latched message, where `subscription` has to be volatile
-    fetcher_offer: Offer | None = None
-    fetched: deque[int] = field(default_factory=lambda: deque(maxlen=TOPIC_DEPTH))  # times sent
     endpoint: Any = None  # our subscription, as others see it
     problem: str | None = None  # why its messages cannot be used
     doubt: str | None = None
     publishers: int = 0
     matched: int = 0  # publishers that the subscription had when it last gave a message
     roster: Roster = field(default_factory=Roster)  # as it was when it last had publishers
-    newest: int = 0  # when the last message was sent
-    heard_until: int = 0  # by earlier subscriptions
 
 
 class Listener:
@@ -56,12 +41,12 @@ class Listener:
         self, node: Any, arrivals: Arrivals, topics: Iterable[str], standing: Collection[str]
     ) -> None:
         self.topics = {
-            name: _Topic(name, node.resolve_topic_name(name), name in standing) for name in topics
+            name: _Topic(name, node.resolve_topic_name(name), name in standing, Inbox(node, name))
+            for name in topics
         }
         self._node = node
         self._arrivals = arrivals
         self._own_prefix: bytes | None = None
-        self._group = unspun_group()
         self._started = time.monotonic()
 
     def discover(self) -> None:
@@ -76,8 +61,11 @@ class Listener:
             self._notice_handover(topic, everyone)
             if (offer := common_offer(publishers, topic.standing)) != topic.offer:
                 self._subscribe(topic, offer)
-            if topic.subscription is not None:
-                self._fetch_with(topic, latched_offer(publishers) if topic.standing else None)
+            if topic.inbox.subscription is not None:
+                fetching = latched_offer(publishers) if topic.standing else None
+                if fetching != topic.inbox.fetcher_offer:
+                    self._drain(topic)
+                    topic.inbox.fetch_with(fetching)
                 self._check_definition(topic, publishers)
                 self._arrivals.watch(topic.name, self._host_of(publishers))
 
@@ -134,16 +122,13 @@ class Listener:
         return THIS_HOST if prefix == self._own_prefix else prefix
 
     def _subscribe(self, topic: _Topic, offer: Offer) -> None:
-        if topic.subscription is not None:
-            self._drain(topic)
-            self._fetch_with(topic, None)
-            self._node.destroy_subscription(topic.subscription)
-        topic.offer, topic.heard_until = offer, topic.newest
-        topic.subscription = topic.endpoint = None
+        self._drain(topic)
+        topic.inbox.unsubscribe()
+        topic.offer, topic.endpoint = offer, None
         try:
             package, *_, name = offer.type_name.split("/")
             kind = getattr(importlib.import_module(f"{package}.msg"), name)
-            topic.subscription = self._new_subscription(kind, topic, offer)
+            topic.inbox.subscribe(kind, offer)
         except Exception as error:  # a missing package, or its type support
             topic.problem = (
                 f"{topic.resolved} has type {offer.type_name}, which cannot be loaded ({error}); "
@@ -152,40 +137,15 @@ class Listener:
             # Or a bumper that we cannot hear would be stored as never pressed.
             self._arrivals.push(Loss(topic.name, time.time_ns()))
 
-    def _new_subscription(self, kind: type, topic: _Topic, offer: Offer) -> Any:
-        return self._node.create_subscription(
-            kind, topic.resolved, _ignore, offer.qos, callback_group=self._group, raw=True
-        )
-
-    def _fetch_with(self, topic: _Topic, offer: Offer | None) -> None:
-        if offer == topic.fetcher_offer:
-            return
-        if topic.fetcher is not None:
-            self._drain(topic)
-            self._node.destroy_subscription(topic.fetcher)
-        topic.fetcher_offer = offer
-        topic.fetcher = offer and self._new_subscription(topic.subscription.msg_type, topic, offer)
-
     def drain(self) -> None:
         """Hand over every message that has arrived."""
         for topic in self.topics.values():
-            if topic.subscription is not None:
-                self._drain(topic)
+            self._drain(topic)
 
     def _drain(self, topic: _Topic) -> None:
-        if taken := _take_all(topic.subscription):
-            if topic.offer and topic.offer.latched:  # an old goal must not replace a newer one
-                taken = [each for each in taken if each.sent > topic.heard_until]
-            self._deliver(topic, [each for each in taken if each.sent not in topic.fetched])
-        if topic.fetcher is not None:
-            taken = [each for each in _take_all(topic.fetcher) if each.sent > topic.newest]
-            topic.fetched.extend(each.sent for each in taken)
-            self._deliver(topic, taken)
-
-    def _deliver(self, topic: _Topic, taken: list[_Taken]) -> None:
-        if not taken:
+        if not (taken := topic.inbox.take()):
             return
-        subscription = topic.subscription
+        subscription = topic.inbox.subscription
         matched = subscription.get_publisher_count()
         if matched > topic.matched and (
             publishers := self._node.get_publishers_info_by_topic(topic.resolved)
@@ -194,16 +154,14 @@ class Listener:
             self._notice_handover(topic, publishers)
         topic.matched = matched
         decode = partial(_decode, subscription.msg_type, topic.problem)
-        latched = bool(topic.fetcher_offer or (topic.offer and topic.offer.latched))
         for data, info, sent, arrival in taken:
             gid, sequence = info.get("publisher_gid"), info.get("publication_sequence_number")
             sender = gid and bytes(gid["data"])
             # Jazzy does not say who sent a message, so two publishers' numbers would mix.
             if sequence in _NO_SEQUENCE or (not sender and matched > 1):
                 sequence = None
-            topic.newest = sent
             senders = frozenset([sender]) if sender else topic.roster.live
-            message = Message(topic.name, sent, data, decode, latched, senders)
+            message = Message(topic.name, sent, data, decode, topic.inbox.latched, senders)
             self._arrivals.receive(message, arrival, sender, sequence)
         if topic.problem:  # a level that we could not read may hold until the next message
             self._arrivals.push(Loss(topic.name, time.time_ns()))
@@ -226,18 +184,6 @@ class Listener:
                 hint = "its publisher has gone" if topic.offer else hint
                 found[topic.name] = f"nothing publishes {topic.resolved}; {hint:.300}"
         return found
-
-
-def _take_all(subscription: Any) -> list[_Taken]:
-    taken = []
-    for data, info in islice(iter(partial(take_raw, subscription), None), TOPIC_DEPTH):
-        arrival = info["received_timestamp"] or time.time_ns()
-        taken.append(_Taken(data, info, info["source_timestamp"] or arrival, arrival))
-    return taken
-
-
-def _ignore(_: object) -> None:
-    """Messages are taken without an executor, so no callback runs."""
 
 
 def _decode(kind: type, problem: str | None, data: bytes) -> Any:
