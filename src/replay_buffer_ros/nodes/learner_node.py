@@ -64,8 +64,13 @@ class Learner:
     def run(self) -> None:
         node, executor = self._runtime.node, self._runtime.executor
         states = node.create_subscription(Float32MultiArray, "state", self._see, TOPIC_QOS)
-        # The sim starts when it finds our publisher, so by then we must hear it.
-        while not states.get_publisher_count() and not self._stop.requested:
+        # The sim starts when it finds our publisher, so by then we must hear it and know the
+        # recorder. Discovery can take seconds, which would be a gap in the first step.
+        while not self._stop.requested and not (
+            states.get_publisher_count()
+            and node.count_subscribers(states.topic_name) >= 2
+            and self._learn()
+        ):
             executor.spin_once(_POLL_S)
         actions = node.create_publisher(Float32MultiArray, "action", TOPIC_QOS)
         # By name, since a killed recorder and its successor would also make two listeners.
