@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from replay_buffer_ros.errors import DiskFullError, InvalidInputError
+from replay_buffer_ros.errors import DiskFullError, InvalidInputError, ReplayBufferError
 from replay_buffer_ros.ingest.assembler import Assembler
 from replay_buffer_ros.ingest.clocks import with_clock
 from replay_buffer_ros.ingest.config import Config
@@ -110,7 +110,7 @@ class Recorder:
         try:
             if self.buffer is not None:
                 self.buffer.mark(event)
-        except DiskFullError as error:
+        except ReplayBufferError as error:  # no request may stop the recording
             self._warn(f"the mark {event!r} was not stored: {error}")
 
     def step(self, step: Step) -> bool:
