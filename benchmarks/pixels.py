@@ -8,7 +8,7 @@ from benchmarks import peers
 from benchmarks.timing import compare, heading, row
 from benchmarks.workloads import PIXELS
 from replay_buffer_ros import Sampler
-from replay_buffer_ros.store.files import tree_bytes
+from replay_buffer_ros.files import tree_bytes
 
 PAD = 4
 

@@ -9,7 +9,7 @@ from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.gridworld import experiments
 from replay_buffer_ros.ingest.config_file import load_config
 from replay_buffer_ros.ingest.expected_schema import expect_schema
-from replay_buffer_ros.store import sizing
+from replay_buffer_ros.store.retention import sizing
 
 CAMERA = """
 observation: {cam: {topic: /camera, resize: [64, 64]}}

@@ -6,7 +6,7 @@ from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.diffusion_policy import export_diffusion_policy
 from replay_buffer_ros.export.selection import Selection
-from replay_buffer_ros.store import table as store_table
+from replay_buffer_ros.store.tables import table as store_table
 
 from support.buffers import add_steps, stored
 

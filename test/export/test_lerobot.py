@@ -10,7 +10,7 @@ from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.lerobot import export_lerobot, writer
 from replay_buffer_ros.export.selection import Selection
-from replay_buffer_ros.store import table as store_table
+from replay_buffer_ros.store.tables import table as store_table
 
 from support.buffers import add_step, add_steps, stored
 

@@ -11,8 +11,8 @@ from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export import progress
 from replay_buffer_ros.export.parquet import export_parquet
 from replay_buffer_ros.export.selection import Selection
-from replay_buffer_ros.store import table as store_table
 from replay_buffer_ros.store.population import Population
+from replay_buffer_ros.store.tables import table as store_table
 
 from support.buffers import add_step, add_steps, stored
 from support.processes import wait_for

@@ -13,7 +13,7 @@ from replay_buffer_ros.ingest import config_file
 from replay_buffer_ros.ingest.expected_schema import expect_schema
 from replay_buffer_ros.ingest.expression import Expression
 from replay_buffer_ros.ingest.recorder import Recorder
-from replay_buffer_ros.store.journal import plain_json
+from replay_buffer_ros.store.format.journal import plain_json
 
 from support.processes import PROJECT_ROOT
 

@@ -28,7 +28,7 @@ COMPANIONS = {
 
 @pytest.fixture
 def samplers(path, monkeypatch):
-    monkeypatch.setattr("replay_buffer_ros.store.files.sync", lambda _: None)
+    monkeypatch.setattr("replay_buffer_ros.files.sync", lambda _: None)
     fields = {"x": ("int64", ()), "cam": ("uint8", (8, 8))}
     settings = {"capacity": 30, "rare": {"before": 2, "after": 1}, "provenance": {"robot": "a"}}
     with ReplayBuffer.create(path, fields, ("int64", ()), chunk_rows=8, **settings) as buffer:

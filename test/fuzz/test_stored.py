@@ -14,8 +14,8 @@ from xxhash import xxh3_64_hexdigest
 from replay_buffer_ros import ReplayBuffer, Sampler
 from replay_buffer_ros.errors import ReplayBufferError
 from replay_buffer_ros.sampling import prioritized
-from replay_buffer_ros.store import manifest
-from replay_buffer_ros.store.verify import verify
+from replay_buffer_ros.store.format import manifest
+from replay_buffer_ros.store.verification import verify
 
 from support.buffers import add_step, add_steps, create, states
 

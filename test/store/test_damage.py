@@ -6,9 +6,9 @@ import pytest
 
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError
-from replay_buffer_ros.store import manifest
+from replay_buffer_ros.store.format import manifest
 from replay_buffer_ros.store.log import Log
-from replay_buffer_ros.store.verify import verify
+from replay_buffer_ros.store.verification import verify
 
 from support.buffers import add_steps, fingerprint
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.errors import DiskFullError
-from replay_buffer_ros.store.files import tree_bytes
+from replay_buffer_ros.files import tree_bytes
 
 from support.buffers import add_step, add_steps, create, protected_states, states, stored
 

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from replay_buffer_ros import ReplayBuffer
-from replay_buffer_ros.store.schema import TERMINATED, TRUNCATED
+from replay_buffer_ros.store.format.schema import TERMINATED, TRUNCATED
 
 
 def create(path, **settings):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError, needing_extra
 from replay_buffer_ros.gridworld.world import MOVES, World, load_world
-from replay_buffer_ros.store.checks import check_choice
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 with needing_extra("gymnasium"):
     import gymnasium

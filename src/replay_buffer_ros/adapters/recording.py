@@ -5,7 +5,8 @@ from typing import Any, SupportsFloat
 
 from replay_buffer_ros.adapters.spaces import Columns
 from replay_buffer_ros.errors import InvalidInputError, needing_extra
-from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer, full_path
+from replay_buffer_ros.paths import PathLike, full_path
+from replay_buffer_ros.store import ReplayBuffer
 
 with needing_extra("gymnasium"):
     import gymnasium

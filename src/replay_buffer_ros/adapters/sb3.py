@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_choice, check_count
 from replay_buffer_ros.errors import InvalidInputError, needing_extra
+from replay_buffer_ros.paths import PathLike, full_path
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.sampler import Sampler
-from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer, full_path
-from replay_buffer_ros.store.checks import check_choice, check_count
-from replay_buffer_ros.store.manifest import read_manifest
-from replay_buffer_ros.store.schema import MAX_BUFFERS
+from replay_buffer_ros.store import MAX_BUFFERS, ReplayBuffer, read_manifest
 
 with needing_extra("sb3"):
     from stable_baselines3.common import buffers as sb3

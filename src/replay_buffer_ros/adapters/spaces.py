@@ -7,10 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from replay_buffer_ros.errors import InvalidInputError, needing_extra
-from replay_buffer_ros.store import metadata
-from replay_buffer_ros.store.buffer import ReplayBuffer
-from replay_buffer_ros.store.manifest import read_manifest
-from replay_buffer_ros.store.schema import Array, FieldSpec, Schema, differences
+from replay_buffer_ros.store import (
+    Array,
+    FieldSpec,
+    ReplayBuffer,
+    Schema,
+    differences,
+    metadata,
+    read_manifest,
+)
 
 with needing_extra("gymnasium"):
     from gymnasium import spaces

@@ -36,7 +36,7 @@ def inspect(arguments: Namespace) -> None:
     from replay_buffer_ros.ingest.bags import Bag
     from replay_buffer_ros.ingest.draft import draft_config
     from replay_buffer_ros.ingest.survey import survey
-    from replay_buffer_ros.store.buffer import full_path
+    from replay_buffer_ros.paths import full_path
 
     out = arguments.out and full_path(arguments.out)
     if out and out.exists():
@@ -75,7 +75,7 @@ def import_(arguments: Namespace) -> None:
     """Append the steps of ROS 1 or ROS 2 bags to a buffer, each bag once."""
     from replay_buffer_ros.ingest.config_file import load_config
     from replay_buffer_ros.ingest.importer import import_bags
-    from replay_buffer_ros.store.buffer import full_path
+    from replay_buffer_ros.paths import full_path
 
     config = load_config(arguments.config)
     if (path := arguments.path or config.buffer.path) is None and not arguments.dry_run:

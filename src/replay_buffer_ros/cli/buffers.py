@@ -34,7 +34,7 @@ def add_commands(commands: Commands) -> None:
 
 def info(arguments: Namespace) -> None:
     """Show what a buffer holds."""
-    from replay_buffer_ros.store.buffer import ReplayBuffer
+    from replay_buffer_ros.store import ReplayBuffer
 
     with ReplayBuffer.open(arguments.path, snapshot=arguments.snapshot) as buffer:
         found = buffer.info()
@@ -85,7 +85,7 @@ def format_info(found: dict[str, Any]) -> str:
 
 def snapshot(arguments: Namespace) -> None:
     """Create, list, compare or delete immutable versions, also while recording."""
-    from replay_buffer_ros.store.buffer import ReplayBuffer
+    from replay_buffer_ros.store import ReplayBuffer
 
     path, name = arguments.path, arguments.name
     with ReplayBuffer.open(path) as buffer:
@@ -113,9 +113,9 @@ def snapshot(arguments: Namespace) -> None:
 
 def verify(arguments: Namespace) -> int:
     """Check every stored byte of a buffer and its snapshots."""
-    from replay_buffer_ros.store import verify as checks
-    from replay_buffer_ros.store.buffer import full_path
+    from replay_buffer_ros.paths import full_path
+    from replay_buffer_ros.store import verification as find_problems
 
-    problems = checks.verify(path := full_path(arguments.path))
+    problems = find_problems(path := full_path(arguments.path))
     print("\n".join(problems) or f"{path} is intact")
     return int(bool(problems))

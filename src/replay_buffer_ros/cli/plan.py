@@ -17,7 +17,7 @@ from replay_buffer_ros.cli.common import (
 
 if TYPE_CHECKING:
     from replay_buffer_ros.ingest.expected_schema import Expectation
-    from replay_buffer_ros.store.settings import Settings
+    from replay_buffer_ros.store import Settings
 
 _LIKELY = 0.95
 
@@ -38,12 +38,11 @@ def plan(arguments: Namespace) -> None:
     """Show the robot-hours and bytes of a capacity, and its chance of holding an event."""
     from dataclasses import replace
 
+    from replay_buffer_ros.checks import check_count, check_number
     from replay_buffer_ros.ingest.config_file import load_config
     from replay_buffer_ros.ingest.expected_schema import Expectation, expect_schema
-    from replay_buffer_ros.store.buffer import full_path
-    from replay_buffer_ros.store.checks import check_count, check_number
-    from replay_buffer_ros.store.manifest import read_manifest
-    from replay_buffer_ros.store.settings import MAX_CAPACITY, Settings
+    from replay_buffer_ros.paths import full_path
+    from replay_buffer_ros.store import MAX_CAPACITY, Settings, read_manifest
 
     if arguments.path is None:
         config = load_config(arguments.config)

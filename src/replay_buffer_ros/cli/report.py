@@ -19,7 +19,7 @@ def add_commands(commands: Commands) -> None:
 def report(arguments: Namespace) -> None:
     """Write one HTML page on a buffer's episodes, incidents, coverage, drops and robot-hours."""
     from replay_buffer_ros.export.report.page import DEFAULT_LEAD_UPS, write_report
-    from replay_buffer_ros.store.buffer import ReplayBuffer
+    from replay_buffer_ros.store import ReplayBuffer
 
     lead_ups = DEFAULT_LEAD_UPS if arguments.lead_ups is None else arguments.lead_ups
     with ReplayBuffer.open(arguments.path, snapshot=arguments.snapshot) as buffer:

@@ -23,7 +23,7 @@ from replay_buffer_ros.export.plan import Plan, provenance_pieces
 from replay_buffer_ros.export.provenance import as_text
 from replay_buffer_ros.export.rows import SPLITS, record_batches
 from replay_buffer_ros.export.source import Source
-from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store import Runs
 
 _FILE_BYTES = 256 << 20  # in the buffer; next observations double it, and zstd shrinks it
 _MAX_NAME_BYTES = 255

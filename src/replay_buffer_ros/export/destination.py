@@ -14,10 +14,11 @@ import pyarrow as pa
 from pyarrow import fs
 from xxhash import xxh3_64_hexdigest
 
+from replay_buffer_ros import files
 from replay_buffer_ros.errors import AlreadyExistsError, InvalidInputError, NotFoundError
 from replay_buffer_ros.export.lock import locked
-from replay_buffer_ros.store import files, metadata
-from replay_buffer_ros.store.buffer import PathLike, full_path
+from replay_buffer_ros.paths import PathLike, full_path
+from replay_buffer_ros.store import metadata
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 # A key before the host, which may hold a slash, and the options after the path.

@@ -14,8 +14,8 @@ from replay_buffer_ros.export.progress import progress_bar
 from replay_buffer_ros.export.rows import frame_columns
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Source
-from replay_buffer_ros.store.buffer import PathLike
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.paths import PathLike
+from replay_buffer_ros.store import Array
 
 _MARKER = ".zgroup"
 # Training reads short windows at random, and each read decompresses whole chunks.

@@ -20,7 +20,7 @@ from replay_buffer_ros.export.plan import Member, Plan
 from replay_buffer_ros.export.rows import record_batches
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Source
-from replay_buffer_ros.store.buffer import ReplayBuffer
+from replay_buffer_ros.store import ReplayBuffer
 
 _ALL_EVICTED = "the buffers evicted every step before the workers read them"
 

@@ -17,8 +17,8 @@ from replay_buffer_ros.export.provenance import column_type
 from replay_buffer_ros.export.rows import record_batches
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers
-from replay_buffer_ros.store.buffer import PathLike
-from replay_buffer_ros.store.schema import differences
+from replay_buffer_ros.paths import PathLike
+from replay_buffer_ros.store import differences
 
 _log = logging.getLogger(__name__)
 

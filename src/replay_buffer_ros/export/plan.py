@@ -9,13 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from replay_buffer_ros import __version__
+from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.provenance import kind_of
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Cursor, Source, opened
-from replay_buffer_ros.store.checks import check_choice
-from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import Schema, differences
+from replay_buffer_ros.store import Runs, Schema, differences
 
 METADATA_KEY = "replay_buffer_ros"
 # Provenance may change at every step, and readers limit the size of a file's metadata.

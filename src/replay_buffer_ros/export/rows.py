@@ -8,8 +8,7 @@ import pyarrow as pa
 from replay_buffer_ros.export.plan import Plan
 from replay_buffer_ros.export.provenance import provenance_column
 from replay_buffer_ros.export.source import Source
-from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import TERMINATED, TRUNCATED, Array, Rows
+from replay_buffer_ros.store import TERMINATED, TRUNCATED, Array, Rows, Runs
 
 SPLITS = ("train", "validation")
 

@@ -8,13 +8,9 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from replay_buffer_ros.checks import check_count, check_number
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.checks import check_count, check_number
-from replay_buffer_ros.store.journal import plain_json
-from replay_buffer_ros.store.reservoir import random_keys
-from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import Array, Rows
-from replay_buffer_ros.store.view import View
+from replay_buffer_ros.store import Array, Rows, Runs, View, plain_json, random_keys
 
 _SCAN_ROWS = 1 << 18
 

@@ -12,20 +12,22 @@ import numpy as np
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.provenance import text_size
 from replay_buffer_ros.export.selection import Selection
-from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer
-from replay_buffer_ros.store.population import Population, Strata
-from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import (
+from replay_buffer_ros.paths import PathLike
+from replay_buffer_ros.store import (
     BUFFER_SHIFT,
     FIRST,
     MAX_BUFFERS,
     TERMINATED,
     TRUNCATED,
     Array,
+    Population,
+    ReplayBuffer,
     Rows,
+    Runs,
+    Strata,
+    View,
+    block_rows,
 )
-from replay_buffer_ros.store.table import block_rows
-from replay_buffer_ros.store.view import View
 
 Buffers: TypeAlias = ReplayBuffer | PathLike | Sequence[ReplayBuffer | PathLike]
 

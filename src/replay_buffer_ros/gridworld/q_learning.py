@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from replay_buffer_ros.gridworld.world import Cell, World
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 
 class QLearner:

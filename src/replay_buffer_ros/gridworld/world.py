@@ -10,10 +10,10 @@ import numpy as np
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from replay_buffer_ros.checks import check_choice, check_count, check_number
 from replay_buffer_ros.errors import InvalidInputError, NotFoundError, suggest
 from replay_buffer_ros.share import share_directory
-from replay_buffer_ros.store.checks import check_choice, check_count, check_number
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 Cell = tuple[int, int]  # row and column, from the top left
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))

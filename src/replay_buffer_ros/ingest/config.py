@@ -15,14 +15,12 @@ from pydantic import (
     model_validator,
 )
 
+from replay_buffer_ros.checks import check_choice, check_name
 from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.ingest.expression import Expression
 from replay_buffer_ros.ingest.field_paths import FieldPath
-from replay_buffer_ros.store.checks import check_choice, check_name
-from replay_buffer_ros.store.journal import plain_json
-from replay_buffer_ros.store.schema import MAX_EVENT_CLASSES, MAX_FIELDS
-from replay_buffer_ros.store.schema import Field as Column
-from replay_buffer_ros.store.settings import Protection, Settings
+from replay_buffer_ros.store import MAX_EVENT_CLASSES, MAX_FIELDS, Protection, Settings, plain_json
+from replay_buffer_ros.store import Field as Column
 
 _TOPIC = re.compile(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
 

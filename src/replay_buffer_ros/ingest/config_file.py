@@ -14,7 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from replay_buffer_ros.errors import InvalidInputError, NotFoundError
 from replay_buffer_ros.ingest.config import Config, ConfigKeyError
-from replay_buffer_ros.store.buffer import PathLike, full_path
+from replay_buffer_ros.paths import PathLike, full_path
 
 MAX_CONFIG_BYTES = 256 << 10
 # Aliases can multiply a small file.

@@ -12,13 +12,19 @@ from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.ingest.config import Config
 from replay_buffer_ros.ingest.extract import Extractor
 from replay_buffer_ros.ingest.steps import Step
-from replay_buffer_ros.store import metadata
-from replay_buffer_ros.store.buffer import ReplayBuffer
-from replay_buffer_ros.store.creation import check_vacant
-from replay_buffer_ros.store.layout import changed_settings, overhead_bytes, plan_buffer
-from replay_buffer_ros.store.manifest import read_manifest
-from replay_buffer_ros.store.schema import Array, Schema, differences
-from replay_buffer_ros.store.settings import Settings
+from replay_buffer_ros.store import (
+    Array,
+    ReplayBuffer,
+    Schema,
+    Settings,
+    changed_settings,
+    check_vacant,
+    differences,
+    metadata,
+    overhead_bytes,
+    plan_buffer,
+    read_manifest,
+)
 
 PROPOSAL = "proposed_action"
 

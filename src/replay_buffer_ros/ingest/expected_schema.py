@@ -9,7 +9,7 @@ import numpy as np
 from replay_buffer_ros.ingest.config import Config, Signal
 from replay_buffer_ros.ingest.destination import PROPOSAL
 from replay_buffer_ros.ingest.field_paths import FieldPath
-from replay_buffer_ros.store.schema import Field, FieldSpec, Schema
+from replay_buffer_ros.store import Field, FieldSpec, Schema
 
 # By ROS convention these are single numbers. Any other name may be an array or a whole message.
 _COORDINATES = ("x", "y", "z", "w")

@@ -11,7 +11,7 @@ import numpy as np
 from simpleeval import SimpleEval
 
 from replay_buffer_ros.errors import InvalidInputError, suggest
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 #: Called with the observation, the action, the next observation and the events, by keyword.
 StepFunction = Callable[..., Any]

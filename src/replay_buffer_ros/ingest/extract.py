@@ -18,7 +18,7 @@ from replay_buffer_ros.ingest.field_paths import (
 )
 from replay_buffer_ros.ingest.images import compressed_image, raw_image
 from replay_buffer_ros.ingest.messages import Message
-from replay_buffer_ros.store.schema import MAX_AXES, Array, cast_exactly
+from replay_buffer_ros.store import MAX_AXES, Array, cast_exactly
 
 _IMAGES = {"Image": raw_image, "CompressedImage": compressed_image}
 _DEFAULT_PATHS = {

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError, suggest
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 MAX_PATH_LENGTH = 500
 _INDEX = r"\[ *(?:-?\d{1,9}|(?:-?\d{1,9})?:(?:-?\d{1,9})?(?::(?:-?[1-9]\d{0,8})?)?) *\]"

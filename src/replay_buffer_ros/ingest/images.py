@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from replay_buffer_ros.ingest.field_paths import UnusableError
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 MAX_PIXELS = 40_000_000
 _MAX_AVERAGED_SIDE = 65_535  # Pillow's memory grows with each side, not only with the area

@@ -20,7 +20,7 @@ from replay_buffer_ros.ingest.messages import LAST
 from replay_buffer_ros.ingest.questions import open_questions
 from replay_buffer_ros.ingest.steps import Moment, Step
 from replay_buffer_ros.ingest.tally import Tally
-from replay_buffer_ros.store.buffer import ReplayBuffer
+from replay_buffer_ros.store import ReplayBuffer
 
 
 class Recorder:

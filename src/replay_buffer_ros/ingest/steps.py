@@ -20,7 +20,7 @@ from replay_buffer_ros.ingest.tracks import (
     RewardTrack,
     Track,
 )
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 
 @dataclass(slots=True, eq=False)

@@ -10,7 +10,7 @@ from replay_buffer_ros.ingest.config import Command, Event, Flag, Reading, Rewar
 from replay_buffer_ros.ingest.extract import Detector, Extractor
 from replay_buffer_ros.ingest.field_paths import UnusableError
 from replay_buffer_ros.ingest.messages import LAST, Handover, Key, Message, nanoseconds
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 _UNKNOWN_RATE_AGE_NS = 500_000_000
 _UNKNOWN_TRIGGER_AGE_NS = 2_500_000_000

@@ -22,7 +22,7 @@ from replay_buffer_ros.nodes.serving import SampleServices
 from replay_buffer_ros.nodes.status import collect_status, details, headline
 from replay_buffer_ros.nodes.stopping import Stop
 from replay_buffer_ros.sampling.warm_up import warm_up
-from replay_buffer_ros.store.buffer import ReplayBuffer
+from replay_buffer_ros.store import ReplayBuffer
 
 _POLL_S = 0.01
 _LINGER_S = 0.25  # at exit, for messages that are on their way

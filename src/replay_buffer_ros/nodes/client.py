@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from replay_buffer_ros.checks import check_name, check_number
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ReplayBufferError
 from replay_buffer_ros.nodes import interfaces
 from replay_buffer_ros.nodes.caller import Caller
@@ -19,8 +20,7 @@ from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.relabel import RewardFunction
 from replay_buffer_ros.sampling.selection import checked_priorities
-from replay_buffer_ros.store.checks import check_name, check_number
-from replay_buffer_ros.store.journal import plain_json
+from replay_buffer_ros.store import plain_json
 
 _REMOTE = "remote"  # an identity that matches no buffer
 _WAIT_S = 0.01

@@ -9,14 +9,14 @@ from typing import Any
 from rclpy.task import Future
 from std_srvs.srv import Trigger
 
+from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError
 from replay_buffer_ros.ingest.arrival import Arrivals
 from replay_buffer_ros.ingest.messages import Control
 from replay_buffer_ros.ingest.recorder import Recorder
 from replay_buffer_ros.nodes.interfaces import Named, SetProvenance, describe
 from replay_buffer_ros.nodes.runtime import SERVICE_QOS
-from replay_buffer_ros.store.buffer import ReplayBuffer
-from replay_buffer_ros.store.checks import check_count, check_name
+from replay_buffer_ros.store import ReplayBuffer
 
 _MAX_VALUE_LENGTH = 1000
 

@@ -15,7 +15,7 @@ from replay_buffer_ros.errors import (
     ReplayBufferError,
 )
 from replay_buffer_ros.nodes.interface_build import provide_interfaces
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 provide_interfaces()
 

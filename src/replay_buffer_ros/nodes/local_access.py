@@ -8,8 +8,7 @@ from replay_buffer_ros.sampling.engine import Engine
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.selection import Selection
-from replay_buffer_ros.store.buffer import ReplayBuffer
-from replay_buffer_ros.store.schema import BUFFER_SHIFT, ROW_MASK
+from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, ReplayBuffer
 
 # Below this, sending the arrays costs about as much as checking the ids.
 LARGE_BATCH_BYTES = 64 << 10

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_choice, check_count, check_form
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ReplayBufferError
 from replay_buffer_ros.nodes.direct import Responder, unspun_group
 from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities, fill_message, report
@@ -17,9 +18,7 @@ from replay_buffer_ros.sampling.batches import check_request
 from replay_buffer_ros.sampling.engine import SAVE_PERIOD_S, Engine
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.store.buffer import ReplayBuffer
-from replay_buffer_ros.store.checks import check_choice, check_count, check_form
-from replay_buffer_ros.store.schema import MAX_BUFFERS
+from replay_buffer_ros.store import MAX_BUFFERS, ReplayBuffer
 
 LIVE = "live"
 # Recording waits while a reply is built, so its size is limited.

@@ -6,8 +6,7 @@ A *place* is a row of the ring's arrays, or the complement (~) of a position in 
 import numpy as np
 
 from replay_buffer_ros.sampling.native import inline, load_int64
-from replay_buffer_ros.store.schema import Array, Schema
-from replay_buffer_ros.store.view import Placement
+from replay_buffer_ros.store import Array, Placement, Schema
 
 _STORED_FROM, _RARE_FIRST, _RARE_END, _HEADER = range(4)
 _ENTRY = 3  # for each column and region: the shift, a value's bytes, and where its chunks are

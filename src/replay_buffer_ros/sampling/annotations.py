@@ -9,8 +9,7 @@ from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.plan import STORED_COLUMNS
 from replay_buffer_ros.sampling.source import Source
-from replay_buffer_ros.store.schema import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema
-from replay_buffer_ros.store.view import View
+from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema, View
 
 
 def split_columns(schema: Schema, options: Options) -> tuple[list[str], list[str]]:

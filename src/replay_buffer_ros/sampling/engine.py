@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 
+from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.sampling.gatherer import MAX_BATCH_BYTES, Batch, Gatherer, too_large
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.selection import Selection, Selector, checked_priorities
 from replay_buffer_ros.sampling.source import Source
 from replay_buffer_ros.sampling.statistics import RunningStatistics
-from replay_buffer_ros.store.buffer import ReplayBuffer
-from replay_buffer_ros.store.checks import check_count, check_name
-from replay_buffer_ros.store.schema import MAX_BUFFERS
+from replay_buffer_ros.store import MAX_BUFFERS, ReplayBuffer
 
 SAVE_PERIOD_S = 60
 logger = logging.getLogger(__name__)

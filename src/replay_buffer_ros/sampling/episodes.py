@@ -1,7 +1,6 @@
 """The episodes that are kept from their first step to their last."""
 
-from replay_buffer_ros.store.population import ORDINARY, Population
-from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store import ORDINARY, Population, Runs
 
 
 class WholeEpisodes:

@@ -16,7 +16,7 @@ from replay_buffer_ros.sampling.native import (
     zero_bytes,
 )
 from replay_buffer_ros.sampling.windows import n_step_returns
-from replay_buffer_ros.store.schema import FIRST, ROW_MASK, TERMINATED, TRUNCATED, Array, Rows
+from replay_buffer_ros.store import FIRST, ROW_MASK, TERMINATED, TRUNCATED, Array, Rows
 
 # The row that a window is placed by: the observation's, the transition's, or the n-th step's.
 BEFORE, AT, LAST = range(3)

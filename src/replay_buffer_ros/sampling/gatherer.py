@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.sampling.annotations import annotate, split_columns
 from replay_buffer_ros.sampling.gather import NO_LIMITS, NO_MOVES, gather
@@ -15,15 +16,7 @@ from replay_buffer_ros.sampling.plan import Plan
 from replay_buffer_ros.sampling.selection import Selection
 from replay_buffer_ros.sampling.source import Source
 from replay_buffer_ros.sampling.windows import extents
-from replay_buffer_ros.store.checks import check_choice
-from replay_buffer_ros.store.schema import (
-    BUFFER_SHIFT,
-    ROW_MASK,
-    Array,
-    Rows,
-    Schema,
-    differences,
-)
+from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema, differences
 
 Batch: TypeAlias = dict[str, Array]
 

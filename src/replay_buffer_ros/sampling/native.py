@@ -12,8 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from xxhash import xxh32_hexdigest
 
-from replay_buffer_ros.store.reservoir import GOLDEN, mix
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import GOLDEN, Array, mix
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -23,7 +22,8 @@ _SOURCES_HASH = xxh32_hexdigest(
         (Path(__file__).parents[1] / name).read_bytes()
         for name in (
             "sampling/native.py", "sampling/addresses.py", "sampling/windows.py",
-            "sampling/strata.py", "store/population.py", "store/reservoir.py", "store/schema.py",
+            "sampling/strata.py", "store/population.py",
+            "store/retention/reservoir.py", "store/format/schema.py",
         )
     )
 )  # fmt: skip

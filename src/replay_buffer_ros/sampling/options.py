@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from replay_buffer_ros.checks import check_choice, check_count, check_number
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.checks import check_choice, check_count, check_number
 
 MAX_WINDOW = 100_000
 _COUNTS = ("n_step", "frame_stack", "action_chunk", "sequence_length")

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.sampling.addresses import column_numbers
 from replay_buffer_ros.sampling.gather import AT, BEFORE, LAST, MASK, Task
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.store.checks import check_choice
-from replay_buffer_ros.store.schema import REWARD, Field, Rows, Schema
+from replay_buffer_ros.store import REWARD, Field, Rows, Schema
 
 STORED_COLUMNS = ("episode", "step", "stamp_ns")
 _BOOL = Field(np.dtype(bool))

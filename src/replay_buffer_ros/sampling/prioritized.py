@@ -10,15 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replay_buffer_ros import files
 from replay_buffer_ros.sampling.episodes import WholeEpisodes
 from replay_buffer_ros.sampling.priority_table import PriorityTable
 from replay_buffer_ros.sampling.source import Source
 from replay_buffer_ros.sampling.strata import choose_strata
-from replay_buffer_ros.store import files
-from replay_buffer_ros.store.layout import PRIORITIES
-from replay_buffer_ros.store.population import ORDINARY, STRATA, Population
-from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import BUFFER_SHIFT, ROW_MASK, Array, Rows
+from replay_buffer_ros.store import (
+    BUFFER_SHIFT,
+    ORDINARY,
+    PRIORITIES,
+    ROW_MASK,
+    STRATA,
+    Array,
+    Population,
+    Rows,
+    Runs,
+)
 
 MIN_PRIORITY = 1e-6
 MAX_PRIORITY = 1e30

@@ -7,7 +7,7 @@ below it, and the maximum of those that a learner assigned.
 import numpy as np
 
 from replay_buffer_ros.sampling.native import inline, kernel, prefetch, random_fraction
-from replay_buffer_ros.store.schema import ROW_MASK, Array, Rows
+from replay_buffer_ros.store import ROW_MASK, Array, Rows
 
 _SUM, _MIN, _MAX = range(3)
 _EMPTY = -1

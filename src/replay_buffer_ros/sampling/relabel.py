@@ -13,7 +13,7 @@ from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.windows import n_step_returns
-from replay_buffer_ros.store.schema import REWARD, Array, Field
+from replay_buffer_ros.store import REWARD, Array, Field
 
 #: Takes single steps. Returns their rewards, or (rewards, whether each reached the goal).
 RewardFunction: TypeAlias = Callable[[Batch], ArrayLike | tuple[ArrayLike, ArrayLike]]

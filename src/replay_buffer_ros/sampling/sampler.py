@@ -13,7 +13,7 @@ from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
 from replay_buffer_ros.sampling.engine import Engine
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.relabel import RewardFunction
-from replay_buffer_ros.store.buffer import ReplayBuffer
+from replay_buffer_ros.store import ReplayBuffer
 
 _WAIT_S = 0.002
 

@@ -12,7 +12,7 @@ from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.prioritized import MAX_PRIORITY, MIN_PRIORITY, PrioritizedSelector
 from replay_buffer_ros.sampling.source import Source, check_provenance_keys
 from replay_buffer_ros.sampling.uniform import UniformSelector
-from replay_buffer_ros.store.schema import BUFFER_SHIFT, Array, Rows
+from replay_buffer_ros.store import BUFFER_SHIFT, Array, Rows
 
 _ID, _WEIGHT = np.dtype(np.int64), np.dtype(np.float32)
 

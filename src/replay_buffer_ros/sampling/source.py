@@ -8,11 +8,17 @@ from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.sampling.addresses import address_table
 from replay_buffer_ros.sampling.episodes import WholeEpisodes
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.store.buffer import ReplayBuffer
-from replay_buffer_ros.store.population import Population, Strata
-from replay_buffer_ros.store.runs import FOREVER, Runs
-from replay_buffer_ros.store.schema import BUFFER_SHIFT, Array, Rows
-from replay_buffer_ros.store.view import View
+from replay_buffer_ros.store import (
+    BUFFER_SHIFT,
+    FOREVER,
+    Array,
+    Population,
+    ReplayBuffer,
+    Rows,
+    Runs,
+    Strata,
+    View,
+)
 
 logger = logging.getLogger(__name__)
 

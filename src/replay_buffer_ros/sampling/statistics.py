@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from replay_buffer_ros.moments import Moments
 from replay_buffer_ros.sampling.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.plan import image_names
 from replay_buffer_ros.sampling.source import Source
-from replay_buffer_ros.store.moments import Moments
-from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.table import block_rows
+from replay_buffer_ros.store import Runs, block_rows
 
 PREFIX = "statistics."
 _SMALLEST_DEVIATION = 1e-6

@@ -3,8 +3,7 @@
 import numpy as np
 
 from replay_buffer_ros.sampling.native import kernel, random_fraction
-from replay_buffer_ros.store.population import CHOSEN
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import CHOSEN, Array
 
 
 @kernel

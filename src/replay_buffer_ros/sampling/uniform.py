@@ -8,9 +8,7 @@ from replay_buffer_ros.sampling.episodes import WholeEpisodes
 from replay_buffer_ros.sampling.native import count_up_to, kernel, load_uint8, random_fraction
 from replay_buffer_ros.sampling.source import Source
 from replay_buffer_ros.sampling.strata import choose_strata
-from replay_buffer_ros.store.population import Population
-from replay_buffer_ros.store.runs import FOREVER
-from replay_buffer_ros.store.schema import FIRST, ROW_BITS, SESSION_BITS, Array, Rows
+from replay_buffer_ros.store import FIRST, FOREVER, ROW_BITS, SESSION_BITS, Array, Population, Rows
 
 # At least half of all rows are transitions, so only damaged flags could use these up.
 _MAX_ROUNDS = 200

@@ -5,7 +5,7 @@ import tempfile
 import numpy as np
 
 from replay_buffer_ros.sampling.sampler import Sampler
-from replay_buffer_ros.store.buffer import ReplayBuffer
+from replay_buffer_ros.store import ReplayBuffer
 
 
 def warm_up() -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from replay_buffer_ros.sampling.addresses import STEP, address, locate, neighbour
 from replay_buffer_ros.sampling.native import count_up_to, inline, kernel, load_uint32, prefetch
 from replay_buffer_ros.sampling.source import Source
-from replay_buffer_ros.store.schema import ROW_MASK, Array, Rows
+from replay_buffer_ros.store import ROW_MASK, Array, Rows
 
 
 def extents(source: Source, ids: Rows, horizon: int) -> Rows:

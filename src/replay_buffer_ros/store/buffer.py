@@ -1,6 +1,5 @@
 """The public face of the store."""
 
-import os
 import threading
 import time
 import weakref
@@ -11,17 +10,17 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from replay_buffer_ros import files
+from replay_buffer_ros.checks import check_choice, check_count
 from replay_buffer_ros.errors import InvalidInputError, NotFoundError
-from replay_buffer_ros.store import files, snapshots
-from replay_buffer_ros.store.checks import check_choice, check_count
+from replay_buffer_ros.paths import PathLike, full_path
+from replay_buffer_ros.store import snapshots
 from replay_buffer_ros.store.creation import create_buffer
 from replay_buffer_ros.store.encoding import Encoder
-from replay_buffer_ros.store.journal import plain_json
-from replay_buffer_ros.store.layout import changed_settings, plan_buffer
-from replay_buffer_ros.store.lock import WriterLock, has_writer
-from replay_buffer_ros.store.log import Log
-from replay_buffer_ros.store.manifest import FORMAT_VERSION, read_manifest
-from replay_buffer_ros.store.schema import (
+from replay_buffer_ros.store.format.journal import plain_json
+from replay_buffer_ros.store.format.layout import changed_settings, plan_buffer
+from replay_buffer_ros.store.format.manifest import FORMAT_VERSION, read_manifest
+from replay_buffer_ros.store.format.schema import (
     TERMINATED,
     TRUNCATED,
     Field,
@@ -29,26 +28,18 @@ from replay_buffer_ros.store.schema import (
     Schema,
     differences,
 )
-from replay_buffer_ros.store.settings import DEFAULT_CAPACITY, RareSpec, Settings
+from replay_buffer_ros.store.lock import WriterLock, has_writer
+from replay_buffer_ros.store.log import Log
+from replay_buffer_ros.store.retention.settings import DEFAULT_CAPACITY, RareSpec, Settings
 from replay_buffer_ros.store.summary import summarise
-from replay_buffer_ros.store.verify import verify
+from replay_buffer_ros.store.verification import verify
 from replay_buffer_ros.store.view import View
 from replay_buffer_ros.store.writer import Writer
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Observation: TypeAlias = Mapping[str, ArrayLike]
 
 _STAMP = Field(np.dtype("int64"))
 _WRITER_PROBE_S = 0.1
-
-
-def full_path(path: PathLike) -> Path:
-    if not os.fspath(path):
-        raise InvalidInputError("the path is empty")
-    try:
-        return Path(path).expanduser().absolute()
-    except RuntimeError:
-        raise InvalidInputError(f"there is no home directory {Path(path).parts[0]}") from None
 
 
 class ReplayBuffer:

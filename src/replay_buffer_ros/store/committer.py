@@ -9,15 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from replay_buffer_ros.errors import DiskFullError
-from replay_buffer_ros.store.archive import archive, rows_within_budget
-from replay_buffer_ros.store.incidents import INCIDENT
-from replay_buffer_ros.store.layout import incident_columns
+from replay_buffer_ros.store.format.layout import incident_columns
+from replay_buffer_ros.store.format.manifest import Manifest, Span
+from replay_buffer_ros.store.format.schema import Array
 from replay_buffer_ros.store.log import Log
-from replay_buffer_ros.store.manifest import Manifest, Span
-from replay_buffer_ros.store.reservoir import NO_THRESHOLD
+from replay_buffer_ros.store.retention.archive import archive, rows_within_budget
+from replay_buffer_ros.store.retention.incidents import INCIDENT
+from replay_buffer_ros.store.retention.reservoir import NO_THRESHOLD
 from replay_buffer_ros.store.runs import FOREVER
-from replay_buffer_ros.store.schema import Array
-from replay_buffer_ros.store.table import Table
+from replay_buffer_ros.store.tables.table import Table
 
 PERIOD_S = 0.5
 logger = logging.getLogger(__name__)

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from replay_buffer_ros import files
 from replay_buffer_ros.errors import AlreadyExistsError, InvalidInputError
-from replay_buffer_ros.store import files, metadata
-from replay_buffer_ros.store.layout import Tables
+from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.layout import Tables
+from replay_buffer_ros.store.format.manifest import Manifest
 from replay_buffer_ros.store.lock import WriterLock
-from replay_buffer_ros.store.manifest import Manifest
 
 
 def check_vacant(root: Path) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.schema import REWARD, Array, Field, Schema
+from replay_buffer_ros.store.format.schema import REWARD, Array, Field, Schema
 
 _float32 = struct.Struct("<f").pack
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from replay_buffer_ros.errors import DamagedBufferError
-from replay_buffer_ros.store import metadata
-from replay_buffer_ros.store.incidents import INCIDENT, Incidents
-from replay_buffer_ros.store.journal import Journal, Record
-from replay_buffer_ros.store.layout import INCIDENT_COLUMNS, Tables, incident_columns
-from replay_buffer_ros.store.manifest import Manifest, Span, read_manifest
-from replay_buffer_ros.store.reservoir import Reservoir
-from replay_buffer_ros.store.schema import FIRST, Array, Rows
-from replay_buffer_ros.store.settings import Settings
-from replay_buffer_ros.store.table import block_rows, checksums
+from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.journal import Journal, Record
+from replay_buffer_ros.store.format.layout import INCIDENT_COLUMNS, Tables, incident_columns
+from replay_buffer_ros.store.format.manifest import Manifest, Span, read_manifest
+from replay_buffer_ros.store.format.schema import FIRST, Array, Rows
+from replay_buffer_ros.store.retention.incidents import INCIDENT, Incidents
+from replay_buffer_ros.store.retention.reservoir import Reservoir
+from replay_buffer_ros.store.retention.settings import Settings
+from replay_buffer_ros.store.tables.table import block_rows, checksums
 from replay_buffer_ros.store.view import Placement, View
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.journal import Provenance
+from replay_buffer_ros.store.format.journal import Provenance
+from replay_buffer_ros.store.format.schema import Array, Rows
 from replay_buffer_ros.store.runs import FOREVER, Runs
-from replay_buffer_ros.store.schema import Array, Rows
 from replay_buffer_ros.store.view import View
 
 # Strata. CHOSEN holds the incidents of the classes that a sampler asked to see more often.

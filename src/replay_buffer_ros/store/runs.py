@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replay_buffer_ros.store.schema import Array, Rows
+from replay_buffer_ros.store.format.schema import Array, Rows
 
 FOREVER = 1 << 62
 

@@ -13,15 +13,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from replay_buffer_ros import files
+from replay_buffer_ros.checks import check_name
 from replay_buffer_ros.errors import AlreadyExistsError, NotFoundError, suggest
-from replay_buffer_ros.store import files, metadata
-from replay_buffer_ros.store.checks import check_name
-from replay_buffer_ros.store.column import Column
 from replay_buffer_ros.store.committer import append_incidents
-from replay_buffer_ros.store.layout import SNAPSHOTS, Tables
+from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.layout import SNAPSHOTS, Tables
+from replay_buffer_ros.store.format.manifest import Span, read_manifest
 from replay_buffer_ros.store.log import Log
-from replay_buffer_ros.store.manifest import Span, read_manifest
 from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store.tables.column import Column
 from replay_buffer_ros.store.view import View
 
 

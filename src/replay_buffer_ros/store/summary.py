@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from replay_buffer_ros.store.incidents import bits_of
+from replay_buffer_ros.store.retention.incidents import bits_of
 from replay_buffer_ros.store.view import View
 
 _NS_PER_HOUR = 3600e9

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.errors import DamagedBufferError
-from replay_buffer_ros.store.incidents import IncidentList
-from replay_buffer_ros.store.journal import Facts
-from replay_buffer_ros.store.manifest import Span
+from replay_buffer_ros.store.format.journal import Facts
+from replay_buffer_ros.store.format.manifest import Span
+from replay_buffer_ros.store.format.schema import FIRST, TERMINATED, TRUNCATED, Array, Rows, Schema
+from replay_buffer_ros.store.retention.incidents import IncidentList
 from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import FIRST, TERMINATED, TRUNCATED, Array, Rows, Schema
-from replay_buffer_ros.store.table import MappedTable
+from replay_buffer_ros.store.tables.table import MappedTable
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from replay_buffer_ros import files
+from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import DiskFullError, InvalidInputError, ReplayBufferError
-from replay_buffer_ros.store import files
-from replay_buffer_ros.store.checks import check_count, check_name
 from replay_buffer_ros.store.committer import Committer
-from replay_buffer_ros.store.journal import BYTES, session_bits
-from replay_buffer_ros.store.layout import chunk_set_bytes
+from replay_buffer_ros.store.format.journal import BYTES, session_bits
+from replay_buffer_ros.store.format.layout import chunk_set_bytes
+from replay_buffer_ros.store.format.schema import FIRST, MAX_EVENT_CLASSES, Array
 from replay_buffer_ros.store.lock import WriterLock
 from replay_buffer_ros.store.log import Log
-from replay_buffer_ros.store.schema import FIRST, MAX_EVENT_CLASSES, Array
-from replay_buffer_ros.store.settings import Settings
-from replay_buffer_ros.store.table import block_rows, checksums
+from replay_buffer_ros.store.retention.settings import Settings
+from replay_buffer_ros.store.tables.table import block_rows, checksums
 
 _int64, _uint64, _uint32 = (struct.Struct(f"<{code}").pack for code in "qQI")
 _BYTE = [bytes([value]) for value in range(256)]

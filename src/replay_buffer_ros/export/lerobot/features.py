@@ -9,7 +9,7 @@ from PIL import Image
 
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.rows import arrow_column
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 _IMAGES = "observation.images."
 _STATE = "observation.state"

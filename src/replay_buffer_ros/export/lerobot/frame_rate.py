@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_number
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.source import Source
-from replay_buffer_ros.store.checks import check_number
 
 _FALLBACK_FPS = 10
 _PLAUSIBLE_FPS = (0.01, 1000)

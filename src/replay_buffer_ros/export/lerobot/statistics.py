@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from replay_buffer_ros.store.moments import Moments
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.moments import Moments
+from replay_buffer_ros.store import Array
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _SAMPLE_VALUES = 1 << 20

@@ -25,9 +25,8 @@ from replay_buffer_ros.export.provenance import as_text
 from replay_buffer_ros.export.rows import SPLITS, arrow_column, frame_columns
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Source
-from replay_buffer_ros.store.buffer import PathLike
-from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.paths import PathLike
+from replay_buffer_ros.store import Array, Runs
 
 _INFO = "meta/info.json"
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"

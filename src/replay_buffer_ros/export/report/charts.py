@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 14, 8, 20
 _PIXELS_PER_X_TICK, _PIXELS_PER_Y_TICK = 60, 26

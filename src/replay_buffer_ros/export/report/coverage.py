@@ -7,8 +7,7 @@ import numpy as np
 
 from replay_buffer_ros.export.report.charts import Chart, extent
 from replay_buffer_ros.export.report.signals import Signal, Signals
-from replay_buffer_ros.store.population import Population
-from replay_buffer_ros.store.schema import Array, Rows
+from replay_buffer_ros.store import Array, Population, Rows
 
 _MAX_STEPS = 200_000
 _MAX_BYTES = 256 << 20

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replay_buffer_ros.export.report.charts import Chart
-from replay_buffer_ros.store.population import Population
-from replay_buffer_ros.store.schema import TERMINATED, Array
+from replay_buffer_ros.store import TERMINATED, Array, Population
 
 _SIZE = (530, 190)
 _MAX_DOTS = 1000

@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image
 
 from replay_buffer_ros.export.report.signals import channel_axis
-from replay_buffer_ros.store.schema import Array, Rows
-from replay_buffer_ros.store.view import View
+from replay_buffer_ros.store import Array, Rows, View
 
 _THUMBNAIL = (160, 120)
 

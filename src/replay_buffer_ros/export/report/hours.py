@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from replay_buffer_ros.export.report.charts import Chart, timeline
-from replay_buffer_ros.store.journal import Provenance
-from replay_buffer_ros.store.schema import Array, Rows
-from replay_buffer_ros.store.view import View
+from replay_buffer_ros.store import Array, Provenance, Rows, View
 
 PAUSED = "paused"
 MAX_VERSIONS = 30

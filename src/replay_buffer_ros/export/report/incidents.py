@@ -11,9 +11,7 @@ from replay_buffer_ros.export.report.charts import Chart, timeline
 from replay_buffer_ros.export.report.frames import thumbnails
 from replay_buffer_ros.export.report.hours import policy_version
 from replay_buffer_ros.export.report.signals import Signal, Signals
-from replay_buffer_ros.store.incidents import Incident, bits_of
-from replay_buffer_ros.store.schema import Array, Rows
-from replay_buffer_ros.store.view import View
+from replay_buffer_ros.store import Array, Incident, Rows, View, bits_of
 
 _SIZE = (340, 130)
 _MAX_BEFORE, _MAX_AFTER = 100, 30

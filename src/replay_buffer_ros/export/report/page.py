@@ -7,16 +7,15 @@ from typing import Any
 import jinja2
 
 from replay_buffer_ros import __version__
+from replay_buffer_ros.checks import check_count
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.destination import Destination
 from replay_buffer_ros.export.report import hours, incidents
 from replay_buffer_ros.export.report.coverage import coverage
 from replay_buffer_ros.export.report.episodes import episode_charts, whole_episodes
 from replay_buffer_ros.export.report.signals import Signals
-from replay_buffer_ros.store.buffer import PathLike, ReplayBuffer, full_path
-from replay_buffer_ros.store.checks import check_count
-from replay_buffer_ros.store.population import Population
-from replay_buffer_ros.store.summary import summarise
+from replay_buffer_ros.paths import PathLike, full_path
+from replay_buffer_ros.store import Population, ReplayBuffer, summarise
 
 DEFAULT_LEAD_UPS = 20
 

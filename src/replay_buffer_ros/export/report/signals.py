@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from replay_buffer_ros.store.schema import Array, Field, Rows, Schema
-from replay_buffer_ros.store.table import block_rows
-from replay_buffer_ros.store.view import View
+from replay_buffer_ros.store import Array, Field, Rows, Schema, View, block_rows
 
 MAX_OBSERVATIONS = 6
 MAX_CAMERAS = 3

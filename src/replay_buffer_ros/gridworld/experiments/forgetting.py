@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_count
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.gridworld.experiments.estimates import Estimate, mean_of
 from replay_buffer_ros.gridworld.experiments.recording import play_episode, scratch_buffer
 from replay_buffer_ros.gridworld.q_network import QNetwork
 from replay_buffer_ros.gridworld.world import World
 from replay_buffer_ros.sampling.sampler import Sampler
-from replay_buffer_ros.store.checks import check_count
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 CHECKPOINTS = 100
 EXPLORING_SHARE = 0.2  # of the run, over which epsilon falls from 1 to its final value

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import (
     AlreadyExistsError,
     InvalidInputError,
@@ -13,7 +14,6 @@ from replay_buffer_ros.errors import (
     needing_extra,
 )
 from replay_buffer_ros.gridworld.experiments import forgetting, replay, retention
-from replay_buffer_ros.store.checks import check_choice
 
 with needing_extra("plot"):
     from matplotlib.axes import Axes

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.gridworld.world import Cell, Outcome, World
-from replay_buffer_ros.store import committer
-from replay_buffer_ros.store.buffer import ReplayBuffer
+from replay_buffer_ros.store import ReplayBuffer
 
 COLLISION = "collision"
 _MEMORY_DISK = "/dev/shm"
@@ -21,7 +20,7 @@ _MEMORY_DISK = "/dev/shm"
 @contextmanager
 def _no_eviction_notices() -> Iterator[None]:
     """These rings are meant to overflow."""
-    logger = logging.getLogger(committer.__name__)
+    logger = logging.getLogger("replay_buffer_ros.store.committer")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:

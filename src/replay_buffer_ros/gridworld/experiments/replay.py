@@ -14,7 +14,7 @@ from replay_buffer_ros.gridworld.experiments.recording import play_episode, scra
 from replay_buffer_ros.gridworld.q_learning import QLearner
 from replay_buffer_ros.gridworld.world import World
 from replay_buffer_ros.sampling.sampler import Sampler
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 
 class Arm(NamedTuple):

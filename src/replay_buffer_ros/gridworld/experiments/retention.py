@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_count
 from replay_buffer_ros.gridworld.experiments.estimates import Estimate, mean_of, share_of
 from replay_buffer_ros.gridworld.experiments.recording import COLLISION, scratch_buffer
 from replay_buffer_ros.sampling.sampler import Sampler
-from replay_buffer_ros.store.checks import check_count
-from replay_buffer_ros.store.sizing import chance_of_event
+from replay_buffer_ros.store import chance_of_event
 
 MEMORIES = ("FIFO", "reservoir", "protected")
 CAPACITIES = (50, 500, 5000)

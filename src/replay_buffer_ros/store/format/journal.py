@@ -13,10 +13,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
+from replay_buffer_ros.checks import check_count, check_form
 from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError
-from replay_buffer_ros.store.checks import check_count, check_form
-from replay_buffer_ros.store.schema import MAX_EVENT_CLASSES, ROW_BITS, ROW_MASK, SESSION_BITS, Rows
-from replay_buffer_ros.store.table import Table
+from replay_buffer_ros.store.format.schema import (
+    MAX_EVENT_CLASSES,
+    ROW_BITS,
+    ROW_MASK,
+    SESSION_BITS,
+    Rows,
+)
+from replay_buffer_ros.store.tables.table import Table
 
 Record: TypeAlias = dict[str, Any]
 

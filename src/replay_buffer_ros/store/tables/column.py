@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from replay_buffer_ros import files
 from replay_buffer_ros.errors import DamagedBufferError
-from replay_buffer_ros.store import files
-from replay_buffer_ros.store.schema import Array, Field, Rows
+from replay_buffer_ros.store.format.schema import Array, Field, Rows
 
 
 @dataclass(frozen=True)

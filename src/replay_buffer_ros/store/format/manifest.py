@@ -7,13 +7,19 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
+from replay_buffer_ros import files
+from replay_buffer_ros.checks import check_form
 from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError, NotFoundError
-from replay_buffer_ros.store import files, metadata
-from replay_buffer_ros.store.checks import check_form
-from replay_buffer_ros.store.incidents import Incident
-from replay_buffer_ros.store.reservoir import NO_THRESHOLD
-from replay_buffer_ros.store.schema import MAX_EVENT_CLASSES, MAX_FIELD_BYTES, ROW_MASK, Schema
-from replay_buffer_ros.store.settings import Settings
+from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.schema import (
+    MAX_EVENT_CLASSES,
+    MAX_FIELD_BYTES,
+    ROW_MASK,
+    Schema,
+)
+from replay_buffer_ros.store.retention.incidents import Incident
+from replay_buffer_ros.store.retention.reservoir import NO_THRESHOLD
+from replay_buffer_ros.store.retention.settings import Settings
 
 FORMAT_VERSION = 1
 

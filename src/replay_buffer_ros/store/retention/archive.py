@@ -1,12 +1,12 @@
 """Copy kept rows out of the ring's arrays, so that the chunks behind the ring can be deleted."""
 
+from replay_buffer_ros import files
 from replay_buffer_ros.errors import DiskFullError
-from replay_buffer_ros.store import files
-from replay_buffer_ros.store.layout import overhead_bytes
-from replay_buffer_ros.store.manifest import Manifest, Span
+from replay_buffer_ros.store.format.layout import overhead_bytes
+from replay_buffer_ros.store.format.manifest import Manifest, Span
+from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.settings import Settings
-from replay_buffer_ros.store.table import Table, block_rows
+from replay_buffer_ros.store.tables.table import Table, block_rows
 from replay_buffer_ros.store.view import View
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self, TypeAlias
 
+from replay_buffer_ros.checks import check_choice, check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.checks import check_choice, check_count, check_name
 
 RareSpec: TypeAlias = Mapping[str, Any] | bool | None
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay_buffer_ros.store.reservoir import random_keys
+from replay_buffer_ros.store.format.schema import Array
+from replay_buffer_ros.store.retention.reservoir import random_keys
+from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.runs import FOREVER, Runs
-from replay_buffer_ros.store.schema import Array
-from replay_buffer_ros.store.settings import Settings
 
 INCIDENT = np.dtype([("first", "i8"), ("end", "i8"), ("episode", "i8"), ("events", "i8")])
 

@@ -9,8 +9,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.checks import check_count, check_name
 
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = NDArray[np.int64]

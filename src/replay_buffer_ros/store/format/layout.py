@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.checks import check_choice
-from replay_buffer_ros.store.incidents import INCIDENT
-from replay_buffer_ros.store.journal import BYTES
-from replay_buffer_ros.store.manifest import Manifest
-from replay_buffer_ros.store.schema import MAX_FIELD_BYTES, Array, Field, Rows, Schema
-from replay_buffer_ros.store.settings import Settings
-from replay_buffer_ros.store.table import Table, checksums
+from replay_buffer_ros.store.format.journal import BYTES
+from replay_buffer_ros.store.format.manifest import Manifest
+from replay_buffer_ros.store.format.schema import MAX_FIELD_BYTES, Array, Field, Rows, Schema
+from replay_buffer_ros.store.retention.incidents import INCIDENT
+from replay_buffer_ros.store.retention.settings import Settings
+from replay_buffer_ros.store.tables.table import Table, checksums
 
 SNAPSHOTS = "snapshots"
 PRIORITIES = "journal/samplers"  # inside an array, where Zarr readers do not look for members

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from replay_buffer_ros.store.layout import overhead_bytes, plan_buffer
-from replay_buffer_ros.store.schema import Schema
-from replay_buffer_ros.store.settings import Protection, Settings
+from replay_buffer_ros.store.format.layout import overhead_bytes, plan_buffer
+from replay_buffer_ros.store.format.schema import Schema
+from replay_buffer_ros.store.retention.settings import Protection, Settings
 
 SECONDS_PER_HOUR = 3600
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from replay_buffer_ros.store.format.schema import Array, Rows
 from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.schema import Array, Rows
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 NO_THRESHOLD = (1 << 64) - 1

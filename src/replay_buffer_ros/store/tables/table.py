@@ -7,9 +7,10 @@ from typing import TypeAlias
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from replay_buffer_ros.store import files, metadata
-from replay_buffer_ros.store.column import Column, MappedColumn
-from replay_buffer_ros.store.schema import Array, Field, Rows
+from replay_buffer_ros import files
+from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.schema import Array, Field, Rows
+from replay_buffer_ros.store.tables.column import Column, MappedColumn
 
 MappedTable: TypeAlias = Mapping[str, MappedColumn]
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from replay_buffer_ros.errors import DamagedBufferError
-from replay_buffer_ros.store import metadata
-from replay_buffer_ros.store.layout import SNAPSHOTS
+from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.layout import SNAPSHOTS
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.snapshots import content_hash, snapshot_names
-from replay_buffer_ros.store.table import Table, block_rows, checksums
+from replay_buffer_ros.store.tables.table import Table, block_rows, checksums
 
 
 def verify(root: Path) -> list[str]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from replay_buffer_ros.store.schema import Array
+from replay_buffer_ros.store import Array
 
 _BLOCK_VALUES = 1 << 20  # widened to float64 at once
 

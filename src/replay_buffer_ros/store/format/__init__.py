@@ -1,0 +1,1 @@
+"""What stands on disk: the schema, the root metadata, the layout and the journal."""

@@ -1,0 +1,1 @@
+"""Zarr arrays, read and written through their mapped chunk files."""
