@@ -7,7 +7,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from replay_buffer_ros.nodes.supervisor import local_environment
+from replay_buffer_ros.nodes.demo.supervisor import local_environment
 
 GROUPS = ("vector", "pixels", "service", "adapters", "files", "wide", "scale")
 

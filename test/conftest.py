@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from replay_buffer_ros.nodes.supervisor import local_environment
+from replay_buffer_ros.nodes.demo.supervisor import local_environment
 from replay_buffer_ros.store import committer
 
 from support.buffers import create

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from replay_buffer_ros.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from replay_buffer_ros.nodes.client import ReplayClient as ReplayClient
+    from replay_buffer_ros.nodes.service.client import ReplayClient as ReplayClient
     from replay_buffer_ros.sampling.sampler import Sampler
     from replay_buffer_ros.store import ReplayBuffer
 
@@ -14,5 +14,5 @@ __all__ = ["ReplayBuffer", "Sampler"]  # not ReplayClient, or `import *` would n
 
 # Imported on first use, so that reading a buffer needs no ROS and `info` does not load Numba.
 __getattr__ = lazy_names(
-    __name__, ReplayBuffer="store", ReplayClient="nodes.client", Sampler="sampling.sampler"
+    __name__, ReplayBuffer="store", ReplayClient="nodes.service.client", Sampler="sampling.sampler"
 )

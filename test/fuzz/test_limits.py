@@ -24,7 +24,7 @@ from replay_buffer_ros.ingest.config_file import load_config
 from replay_buffer_ros.ingest.field_paths import UnusableError
 from replay_buffer_ros.ingest.images import compressed_image, raw_image
 from replay_buffer_ros.nodes.interfaces import Sample, raise_reported
-from replay_buffer_ros.nodes.serving import Samplers
+from replay_buffer_ros.nodes.service.serving import Samplers
 from replay_buffer_ros.store.format import manifest
 
 from support.messages import build

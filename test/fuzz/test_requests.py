@@ -8,7 +8,7 @@ import pytest
 
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities, read_message
-from replay_buffer_ros.nodes.serving import Samplers
+from replay_buffer_ros.nodes.service.serving import Samplers
 
 OPTIONS = {
     "seed": 1, "where": {"robot": ["a", 3]}, "shares": [1, 3], "rare_fraction": 0.5,

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from replay_buffer_ros import ReplayBuffer, Sampler
 from replay_buffer_ros.errors import ReplayBufferError
-from replay_buffer_ros.sampling import prioritized
+from replay_buffer_ros.sampling.select import prioritized
 from replay_buffer_ros.store.format import manifest
 from replay_buffer_ros.store.verification import verify
 

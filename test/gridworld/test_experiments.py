@@ -46,21 +46,25 @@ def test_played_steps_are_stored_and_the_buffer_is_removed():
 def test_the_replay_table_counts_only_the_seeds_that_have_a_figure():
     steps = np.array([10, 30, 60, 100])
     histories = ([0, 1, 0, 1], [1, 1, 1, 1], [0, 0, 1, 0], [0, 0, 0, 0])
-    runs = [replay.Run(np.array(good, bool), steps) for good in histories]
-    _, some, none = tables.replay_table({replay.Arm(50, 8): runs, replay.Arm(5, 1): runs[3:]}, 4)
+    runs = [replay.ReplayRun(np.array(good, bool), steps) for good in histories]
+    _, some, none = tables.replay_table(
+        {replay.ReplayArm(50, 8): runs, replay.ReplayArm(5, 1): runs[3:]}, 4
+    )
     assert some == ("50, 8", "3/4", "2.0 (0.9 to 3.1)", "2", "33", "267", "2.5", "2/4")
     assert none == ("5, 1", "0/1", "-", "-", "-", "-", "-", "0/1")
 
 
 def test_a_ring_of_one_is_learning_without_replay():
-    direct, ring = (replay.run(CLIFF, replay.Arm(capacity, 8), 3, 20) for capacity in (None, 1))
+    direct, ring = (
+        replay.run(CLIFF, replay.ReplayArm(capacity, 8), 3, 20) for capacity in (None, 1)
+    )
     assert direct.good.any()
     np.testing.assert_equal(tuple(ring), tuple(direct))
 
 
 @pytest.mark.parametrize(
     ("arm", "episodes", "published"),
-    [(replay.Arm(None, 1), 40, (10.6, 13.2)), (replay.Arm(5000, 8), 12, (3.2, 4.3))],
+    [(replay.ReplayArm(None, 1), 40, (10.6, 13.2)), (replay.ReplayArm(5000, 8), 12, (3.2, 4.3))],
 )
 def test_the_cliff_matches_the_published_interval(arm, episodes, published):
     found = replay.summarise(arm, [replay.run(CLIFF, arm, seed, episodes) for seed in range(50)])
@@ -73,7 +77,7 @@ def test_the_cliff_matches_the_published_interval(arm, episodes, published):
     [("FIFO", 1 - 0.99**50, 0), ("reservoir", 1 - 0.99**50, 0.1), ("protected", 1 - 0.99**500, 1)],
 )
 def test_measured_retention_follows_the_formulas(memory, holds_one, early_kept):
-    arm, history = retention.Arm(memory, 50), (500, 0.01)
+    arm, history = retention.RetentionArm(memory, 50), (500, 0.01)
     runs = [retention.run(arm, seed, *history) for seed in range(30)]
     found = retention.summarise(arm, runs, *history)
     assert found.holds_one_formula == pytest.approx(holds_one)
@@ -99,7 +103,7 @@ def test_every_memory_gives_the_network_other_batches():
 def test_scores_cover_the_second_half_and_pair_the_seeds():
     def run(late_error):
         errors = np.repeat([1000, late_error], 50)
-        return forgetting.Run(np.arange(100), errors < 1000, errors, np.ones(100))
+        return forgetting.ForgettingRun(np.arange(100), errors < 1000, errors, np.ones(100))
 
     baseline, better = [run(10), run(50)], [run(7), run(47)]
     assert [each.value for each in forgetting.score(baseline)] == [30, 100, 50]

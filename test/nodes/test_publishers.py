@@ -10,7 +10,7 @@ from std_msgs.msg import Bool, Float32
 
 from replay_buffer_ros.ingest.field_paths import UnusableError
 from replay_buffer_ros.ingest.messages import Handover, Loss
-from replay_buffer_ros.nodes import listener
+from replay_buffer_ros.nodes.recorder import listener
 from replay_buffer_ros.nodes.runtime import Runtime
 
 from support.processes import python_process, wait_for

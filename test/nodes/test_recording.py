@@ -17,7 +17,7 @@ from std_msgs.msg import Bool, Float32, Float32MultiArray, String
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.nodes.interfaces import Named, SetProvenance
-from replay_buffer_ros.nodes.listener import Listener
+from replay_buffer_ros.nodes.recorder.listener import Listener
 
 from support.buffers import stored
 from support.messages import build, write_bag

@@ -4,7 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from replay_buffer_ros.nodes import dead_ports
+from replay_buffer_ros.nodes.compat import dead_ports
 
 from support.processes import python_process
 

@@ -20,9 +20,9 @@ from replay_buffer_ros.errors import (
     RateLimitedError,
     ServiceTimeoutError,
 )
-from replay_buffer_ros.nodes import caller
 from replay_buffer_ros.nodes.interfaces import Named, Sample, SetProvenance, UpdatePriorities
-from replay_buffer_ros.nodes.local_access import LocalAccess, identity
+from replay_buffer_ros.nodes.service import caller
+from replay_buffer_ros.nodes.service.local_access import LocalAccess, identity
 
 from support.buffers import fingerprint
 from support.processes import python_process, wait_for

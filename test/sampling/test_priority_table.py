@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from replay_buffer_ros.sampling.priority_table import PriorityTable
+from replay_buffer_ros.sampling.select.priority_table import PriorityTable
 
 
 def test_the_tree_agrees_with_a_dict():

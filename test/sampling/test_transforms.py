@@ -6,7 +6,7 @@ import pytest
 
 from replay_buffer_ros import ReplayBuffer, Sampler
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.sampling import paging
+from replay_buffer_ros.sampling.gather import paging
 
 from support.buffers import add_steps, stored
 from support.frequencies import assert_frequencies

@@ -20,7 +20,7 @@ from geometry_msgs.msg import Twist
 from sensor_msgs.msg import Image, Imu, JointState, LaserScan
 
 from replay_buffer_ros import ReplayBuffer
-from replay_buffer_ros.nodes.supervisor import local_environment
+from replay_buffer_ros.nodes.demo.supervisor import local_environment
 
 from support.buffers import stored
 from support.processes import PROJECT_ROOT, python_process, resources

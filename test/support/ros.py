@@ -10,8 +10,8 @@ from std_msgs.msg import Bool, Float32, Float32MultiArray
 from std_srvs.srv import Trigger
 
 from replay_buffer_ros import ReplayBuffer, ReplayClient
-from replay_buffer_ros.nodes.caller import Caller
 from replay_buffer_ros.nodes.runtime import Runtime
+from replay_buffer_ros.nodes.service.caller import Caller
 
 from support.buffers import stored
 from support.processes import COMMAND, wait_for

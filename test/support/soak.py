@@ -17,8 +17,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros.nodes.demo.supervisor import local_environment
 from replay_buffer_ros.nodes.graph import simulation
-from replay_buffer_ros.nodes.supervisor import local_environment
 
 from support.buffers import stored
 from support.processes import COMMAND, resources

@@ -13,7 +13,7 @@ from replay_buffer_ros.checks import check_count, check_number
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, needing_extra
 from replay_buffer_ros.paths import PathLike, full_path
 from replay_buffer_ros.sampling.batches import check_request
-from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.sampler import Sampler
 from replay_buffer_ros.store import ReplayBuffer, snapshot_path
 

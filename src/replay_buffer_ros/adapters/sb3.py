@@ -10,7 +10,7 @@ import numpy as np
 from replay_buffer_ros.checks import check_choice, check_count
 from replay_buffer_ros.errors import InvalidInputError, needing_extra
 from replay_buffer_ros.paths import PathLike, full_path
-from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.sampler import Sampler
 from replay_buffer_ros.store import MAX_BUFFERS, ReplayBuffer, read_manifest

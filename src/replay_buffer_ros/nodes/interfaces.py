@@ -14,7 +14,7 @@ from replay_buffer_ros.errors import (
     RateLimitedError,
     ReplayBufferError,
 )
-from replay_buffer_ros.nodes.interface_build import provide_interfaces
+from replay_buffer_ros.nodes.compat.interface_build import provide_interfaces
 from replay_buffer_ros.store import Array
 
 provide_interfaces()

@@ -10,7 +10,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.nodes.dead_ports import avoiding_dead_ports
+from replay_buffer_ros.nodes.compat.dead_ports import avoiding_dead_ports
 
 # Beyond its depth, a topic loses messages during a stall and a service loses calls.
 TOPIC_DEPTH = 2000

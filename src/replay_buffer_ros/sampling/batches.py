@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from replay_buffer_ros.checks import check_count
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError
-from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.relabel import RewardFunction, relabel
-from replay_buffer_ros.sampling.statistics import by_column, normalize
+from replay_buffer_ros.sampling.transforms.relabel import RewardFunction, relabel
+from replay_buffer_ros.sampling.transforms.statistics import by_column, normalize
 
 Augmentation: TypeAlias = Callable[[Batch, np.random.Generator], Batch]
 

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError, suggest
-from replay_buffer_ros.sampling.gatherer import MAX_BATCH_BYTES, Batch, Gatherer, too_large
+from replay_buffer_ros.sampling.gather.gatherer import MAX_BATCH_BYTES, Batch, Gatherer, too_large
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.selection import Selection, Selector, checked_priorities
-from replay_buffer_ros.sampling.source import Source
-from replay_buffer_ros.sampling.statistics import RunningStatistics
+from replay_buffer_ros.sampling.select.selection import Draw, Selector, checked_priorities
+from replay_buffer_ros.sampling.source import SampledBuffer
+from replay_buffer_ros.sampling.transforms.statistics import RunningStatistics
 from replay_buffer_ros.store import MAX_BUFFERS, ReplayBuffer
 
 SAVE_PERIOD_S = 60
@@ -30,7 +30,9 @@ class Engine:
         if name is not None:
             check_name("sampler", name)
         self.options = options
-        self.sources = [Source(buffer, number, options) for number, buffer in enumerate(buffers)]
+        self.sources = [
+            SampledBuffer(buffer, number, options) for number, buffer in enumerate(buffers)
+        ]
         known = {event for source in self.sources for event in source.view.facts.events}
         for event in sorted(set(options.rare_events or ()) - known):  # it may still occur
             logger.warning("rare_events: no %r has been recorded; %s", event, suggest(event, known))
@@ -44,7 +46,7 @@ class Engine:
         for source in self.sources:
             source.refresh()
 
-    def select(self, batch_size: int, count: int, max_bytes: int = MAX_BATCH_BYTES) -> Selection:
+    def select(self, batch_size: int, count: int, max_bytes: int = MAX_BATCH_BYTES) -> Draw:
         if (nbytes := batch_size * count * self.sample_bytes) > max_bytes:
             raise too_large(nbytes, max_bytes)
         self.refresh()

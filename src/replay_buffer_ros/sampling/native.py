@@ -21,8 +21,8 @@ _SOURCES_HASH = xxh32_hexdigest(
     b"".join(
         (Path(__file__).parents[1] / name).read_bytes()
         for name in (
-            "sampling/native.py", "sampling/addresses.py", "sampling/windows.py",
-            "sampling/strata.py", "store/population.py",
+            "sampling/native.py", "sampling/gather/addresses.py", "sampling/transforms/windows.py",
+            "sampling/select/strata.py", "store/population.py",
             "store/retention/reservoir.py", "store/format/schema.py",
         )
     )

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from replay_buffer_ros.errors import NotReadyError
 from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
 from replay_buffer_ros.sampling.engine import Engine
-from replay_buffer_ros.sampling.gatherer import Batch
-from replay_buffer_ros.sampling.relabel import RewardFunction
+from replay_buffer_ros.sampling.gather.gatherer import Batch
+from replay_buffer_ros.sampling.transforms.relabel import RewardFunction
 from replay_buffer_ros.store import ReplayBuffer
 
 _WAIT_S = 0.002

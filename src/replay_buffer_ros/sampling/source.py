@@ -5,9 +5,9 @@ import logging
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError, suggest
-from replay_buffer_ros.sampling.addresses import address_table
-from replay_buffer_ros.sampling.episodes import WholeEpisodes
+from replay_buffer_ros.sampling.gather.addresses import address_table
 from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.select.episodes import WholeEpisodes
 from replay_buffer_ros.store import (
     BUFFER_SHIFT,
     FOREVER,
@@ -23,7 +23,7 @@ from replay_buffer_ros.store import (
 logger = logging.getLogger(__name__)
 
 
-class Source:
+class SampledBuffer:
     def __init__(self, buffer: ReplayBuffer, number: int, options: Options) -> None:
         self.buffer = buffer
         self.tag = number << BUFFER_SHIFT

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replay_buffer_ros.export.report.charts import Chart, extent
-from replay_buffer_ros.export.report.signals import Signal, Signals
+from replay_buffer_ros.export.report.signals import ShownColumn, Signals
 from replay_buffer_ros.store import Array, Population, Rows
 
 _MAX_STEPS = 200_000
@@ -78,7 +78,9 @@ def _histogram(label: str, values: Array, bins: _Bins, weights: Array) -> Chart:
     return chart
 
 
-def _map(signal: Signal, pairs: Array, bins: list[_Bins], weights: Array, eventful: Array) -> Chart:
+def _map(
+    signal: ShownColumn, pairs: Array, bins: list[_Bins], weights: Array, eventful: Array
+) -> Chart:
     finite = ~np.isnan(pairs.sum(axis=1))
     # Pairs of small whole numbers are [row, column], and are drawn as a grid is printed.
     grid = bins[0].whole and bins[1].whole

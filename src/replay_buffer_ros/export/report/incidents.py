@@ -10,7 +10,7 @@ import numpy as np
 from replay_buffer_ros.export.report.charts import Chart, timeline
 from replay_buffer_ros.export.report.frames import thumbnails
 from replay_buffer_ros.export.report.hours import policy_version
-from replay_buffer_ros.export.report.signals import Signal, Signals
+from replay_buffer_ros.export.report.signals import ShownColumn, Signals
 from replay_buffer_ros.store import Array, Incident, Rows, View, bits_of
 
 _SIZE = (340, 130)
@@ -99,7 +99,9 @@ def lead_up(view: View, signals: Signals, index: int, origin: int, excluded: boo
     return LeadUp(index + 1, events, _facts(view, origin), remarks, charts, strips)
 
 
-def _plot(view: View, signal: Signal, rows: Rows, axis: Rows, origin: int, rises: Array) -> Chart:
+def _plot(
+    view: View, signal: ShownColumn, rows: Rows, axis: Rows, origin: int, rises: Array
+) -> Chart:
     curves = signal.curves(view, rows)
     chart = Chart.around(signal.name, _SIZE, axis, list(curves.values()))
     for step in rises.tolist():

@@ -16,7 +16,7 @@ _LARGEST = 1e300  # beyond it, the width of an axis would overflow
 
 
 @dataclass(frozen=True)
-class Signal:
+class ShownColumn:
     """The components of one numeric column that are shown."""
 
     name: str
@@ -82,7 +82,7 @@ def channel_axis(field: Field) -> int | None:
     return None
 
 
-def _signal(schema: Schema, name: str, column: str) -> Signal:
+def _signal(schema: Schema, name: str, column: str) -> ShownColumn:
     size = math.prod(schema.columns[column].shape)
     components = np.linspace(0, size - 1, min(size, MAX_COMPONENTS)).round().astype(np.int64)
     names = _recorded_names(schema, column)
@@ -92,7 +92,7 @@ def _signal(schema: Schema, name: str, column: str) -> Signal:
         labels = [f"{name} {names[index]}" for index in components]
     else:
         labels = [f"{name}[{index}]" for index in components]
-    return Signal(name, column, size, components, labels)
+    return ShownColumn(name, column, size, components, labels)
 
 
 def _recorded_names(schema: Schema, column: str) -> list[str]:

@@ -25,7 +25,7 @@ _FINAL_EPSILON = 0.003  # along the cliff's edge, about one collision in 2,000 s
 _BATCH_SIZE = 32
 
 
-class Arm(NamedTuple):
+class ForgettingArm(NamedTuple):
     name: str
     small_ring: bool = True
     protected: bool = False
@@ -36,14 +36,14 @@ class Arm(NamedTuple):
 
 
 ARMS = (
-    Arm("ring alone"),
-    Arm("protected", protected=True),
-    Arm("protected, rare_fraction 0.25", protected=True, rare_fraction=0.25),
-    Arm("everything kept", small_ring=False),
+    ForgettingArm("ring alone"),
+    ForgettingArm("protected", protected=True),
+    ForgettingArm("protected, rare_fraction 0.25", protected=True, rare_fraction=0.25),
+    ForgettingArm("everything kept", small_ring=False),
 )
 
 
-class Run(NamedTuple):
+class ForgettingRun(NamedTuple):
     """One seed. Each array has a value for each checkpoint."""
 
     steps: Array  # taken so far
@@ -60,7 +60,7 @@ class Score(NamedTuple):
     collisions: Estimate
 
 
-def run(world: World, arm: Arm, seed: int, steps: int, capacity: int) -> Run:
+def run(world: World, arm: ForgettingArm, seed: int, steps: int, capacity: int) -> ForgettingRun:
     check_count("steps", steps, CHECKPOINTS)
     chance, enough, dangerous = random.Random(seed), world.good_value(), _into_stairwells(world)
     learner = QNetwork(world, chance)
@@ -79,7 +79,7 @@ def run(world: World, arm: Arm, seed: int, steps: int, capacity: int) -> Run:
                 error = np.abs(learner.q - world.optimal_q)[dangerous].mean()
                 records.append((step, good, error, collisions))
                 collisions = 0
-    return Run(*map(np.array, zip(*records, strict=True)))
+    return ForgettingRun(*map(np.array, zip(*records, strict=True)))
 
 
 def _into_stairwells(world: World) -> Array:
@@ -93,13 +93,13 @@ def _into_stairwells(world: World) -> Array:
     return mask
 
 
-def score(runs: Sequence[Run], baseline: Sequence[Run] | None = None) -> Score:
+def score(runs: Sequence[ForgettingRun], baseline: Sequence[ForgettingRun] | None = None) -> Score:
     """Means over seeds; with a `baseline`, of the difference from its run of the same seed."""
     values = _late_figures(runs) - (0 if baseline is None else _late_figures(baseline))
     return Score(*(mean_of(column) for column in values.T.tolist()))
 
 
-def _late_figures(runs: Sequence[Run]) -> Array:
+def _late_figures(runs: Sequence[ForgettingRun]) -> Array:
     late = slice(CHECKPOINTS // 2, None)
     return np.array(
         [

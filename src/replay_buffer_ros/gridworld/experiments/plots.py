@@ -50,7 +50,9 @@ def _panels(title: str) -> tuple[Figure, Axes, Axes]:
     return figure, left, right
 
 
-def replay_figure(results: Mapping[replay.Arm, Sequence[replay.Run]], title: str) -> Figure:
+def replay_figure(
+    results: Mapping[replay.ReplayArm, Sequence[replay.ReplayRun]], title: str
+) -> Figure:
     figure, by_episode, by_step = _panels(title)
     capacities = list(dict.fromkeys(arm.capacity for arm in results))
     for arm, runs in results.items():
@@ -67,7 +69,9 @@ def replay_figure(results: Mapping[replay.Arm, Sequence[replay.Run]], title: str
     return figure
 
 
-def retention_figure(summaries: Mapping[retention.Arm, retention.Summary], title: str) -> Figure:
+def retention_figure(
+    summaries: Mapping[retention.RetentionArm, retention.RetentionSummary], title: str
+) -> Figure:
     figure, holds, early = _panels(title)
     for number, memory in enumerate(retention.MEMORIES):
         found = [summary for arm, summary in summaries.items() if arm.memory == memory]
@@ -88,7 +92,7 @@ def retention_figure(summaries: Mapping[retention.Arm, retention.Summary], title
 
 
 def forgetting_figure(
-    results: Mapping[forgetting.Arm, Sequence[forgetting.Run]], title: str
+    results: Mapping[forgetting.ForgettingArm, Sequence[forgetting.ForgettingRun]], title: str
 ) -> Figure:
     figure, error, good = _panels(title)
     for arm, runs in results.items():

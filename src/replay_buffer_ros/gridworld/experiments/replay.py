@@ -17,7 +17,7 @@ from replay_buffer_ros.sampling.sampler import Sampler
 from replay_buffer_ros.store import Array
 
 
-class Arm(NamedTuple):
+class ReplayArm(NamedTuple):
     capacity: int | None  # None: every update is on the newest transition
     updates: int  # after each step
 
@@ -26,13 +26,13 @@ class Arm(NamedTuple):
 
 
 ARMS = (
-    Arm(None, 1),
-    Arm(None, 8),
-    *(Arm(capacity, updates) for updates in (1, 8) for capacity in (50, 500, 5000)),
+    ReplayArm(None, 1),
+    ReplayArm(None, 8),
+    *(ReplayArm(capacity, updates) for updates in (1, 8) for capacity in (50, 500, 5000)),
 )
 
 
-class Run(NamedTuple):
+class ReplayRun(NamedTuple):
     """One seed. Each array has a value for the end of each episode."""
 
     good: Array  # whether the greedy policy is good
@@ -49,7 +49,7 @@ class Run(NamedTuple):
         return int(np.flatnonzero(~self.good).max(initial=-1)) + 2
 
 
-class Summary(NamedTuple):
+class ReplaySummary(NamedTuple):
     seeds: int
     reached: int  # the next four are over these seeds
     first_good: Estimate
@@ -60,7 +60,7 @@ class Summary(NamedTuple):
     stays_good_from: float
 
 
-def run(world: World, arm: Arm, seed: int, episodes: int) -> Run:
+def run(world: World, arm: ReplayArm, seed: int, episodes: int) -> ReplayRun:
     chance, enough = random.Random(seed), world.good_value()
     learner = QLearner(world, chance)
     good, steps = np.zeros(episodes, bool), np.zeros(episodes, int)
@@ -77,15 +77,15 @@ def run(world: World, arm: Arm, seed: int, episodes: int) -> Run:
                 for _ in range(arm.updates):
                     learner.update(cell, action, outcome.reward, outcome.cell, discount, 1)
             good[episode] = learner.value() >= enough
-    return Run(good, steps.cumsum())
+    return ReplayRun(good, steps.cumsum())
 
 
-def summarise(arm: Arm, runs: Sequence[Run]) -> Summary:
+def summarise(arm: ReplayArm, runs: Sequence[ReplayRun]) -> ReplaySummary:
     reached = [each for each in runs if each.good.any()]
     ended_good = [each for each in runs if each.good[-1]]
     firsts = [each.first_good for each in reached]
     steps = mean_of(int(each.steps[each.first_good - 1]) for each in reached).value
-    return Summary(
+    return ReplaySummary(
         seeds=len(runs),
         reached=len(reached),
         first_good=mean_of(firsts),

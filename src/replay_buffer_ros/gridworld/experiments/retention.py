@@ -17,15 +17,15 @@ _MAX_STEPS = 10_000_000  # a history is made in memory
 _DRAWS = 20_000
 
 
-class Arm(NamedTuple):
+class RetentionArm(NamedTuple):
     memory: str
     capacity: int
 
 
-ARMS = tuple(Arm(memory, capacity) for memory in MEMORIES for capacity in CAPACITIES)
+ARMS = tuple(RetentionArm(memory, capacity) for memory in MEMORIES for capacity in CAPACITIES)
 
 
-class Run(NamedTuple):
+class RetentionRun(NamedTuple):
     """Counts of collisions in one history. "Early" is its first half."""
 
     kept: int
@@ -34,7 +34,7 @@ class Run(NamedTuple):
     drawn_share: float  # of a default sampler's draws
 
 
-class Summary(NamedTuple):
+class RetentionSummary(NamedTuple):
     holds_one: Estimate
     holds_one_formula: float
     early_kept: Estimate
@@ -42,7 +42,7 @@ class Summary(NamedTuple):
     drawn_share: Estimate  # should be the event rate
 
 
-def run(arm: Arm, seed: int, steps: int, event_rate: float) -> Run:
+def run(arm: RetentionArm, seed: int, steps: int, event_rate: float) -> RetentionRun:
     check_count("steps", steps, 2, _MAX_STEPS)
     collided = np.random.default_rng(seed).random(steps) < event_rate
     with scratch_buffer(
@@ -63,7 +63,7 @@ def run(arm: Arm, seed: int, steps: int, event_rate: float) -> Run:
         kept = view.read("action", rows[view.events(rows) != 0])
         drawn = Sampler(buffer, seed=seed).sample(_DRAWS)["action"]
     half = steps // 2
-    return Run(
+    return RetentionRun(
         kept=len(kept),
         early=int(collided[:half].sum()),
         early_kept=int((kept < half).sum()),
@@ -71,13 +71,15 @@ def run(arm: Arm, seed: int, steps: int, event_rate: float) -> Run:
     )
 
 
-def summarise(arm: Arm, runs: Sequence[Run], steps: int, event_rate: float) -> Summary:
+def summarise(
+    arm: RetentionArm, runs: Sequence[RetentionRun], steps: int, event_rate: float
+) -> RetentionSummary:
     remembered = steps if arm.memory == "protected" else min(arm.capacity, steps)
     if arm.memory == "FIFO":
         early_kept = max(0, 1 - (steps - remembered) / (steps // 2))
     else:
         early_kept = remembered / steps
-    return Summary(
+    return RetentionSummary(
         holds_one=share_of(sum(each.kept > 0 for each in runs), len(runs)),
         holds_one_formula=chance_of_event(remembered, event_rate),
         early_kept=share_of(sum(each.early_kept for each in runs), sum(r.early for r in runs)),

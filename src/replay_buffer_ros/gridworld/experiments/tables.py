@@ -19,7 +19,9 @@ def _interval(estimate: Estimate, form: str) -> str:
     return value if math.isnan(estimate.low) else f"{value} ({low} to {high})"
 
 
-def replay_table(results: Mapping[replay.Arm, Sequence[replay.Run]], episodes: int) -> Table:
+def replay_table(
+    results: Mapping[replay.ReplayArm, Sequence[replay.ReplayRun]], episodes: int
+) -> Table:
     yield (
         "C, K", "reached good", "first good episode", "median", "steps", "updates",
         "stays good from", f"good at {episodes}",
@@ -38,7 +40,9 @@ def replay_table(results: Mapping[replay.Arm, Sequence[replay.Run]], episodes: i
         )
 
 
-def retention_table(summaries: Mapping[retention.Arm, retention.Summary]) -> Table:
+def retention_table(
+    summaries: Mapping[retention.RetentionArm, retention.RetentionSummary],
+) -> Table:
     yield (
         "memory", "capacity", "holds a collision", "formula", "early ones kept", "formula",
         "per 10,000 draws",
@@ -55,7 +59,9 @@ def retention_table(summaries: Mapping[retention.Arm, retention.Summary]) -> Tab
         )
 
 
-def forgetting_table(results: Mapping[forgetting.Arm, Sequence[forgetting.Run]]) -> Table:
+def forgetting_table(
+    results: Mapping[forgetting.ForgettingArm, Sequence[forgetting.ForgettingRun]],
+) -> Table:
     yield "memory", "stairwell Q error", "policy good, % of time", "collisions"
     for arm, runs in results.items():
         yield str(arm), *(_interval(each, ".1f") for each in forgetting.score(runs))

@@ -8,14 +8,14 @@ import numpy as np
 
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.sampling.annotations import annotate, split_columns
-from replay_buffer_ros.sampling.gather import NO_LIMITS, NO_MOVES, gather
+from replay_buffer_ros.sampling.gather.annotations import annotate, split_columns
+from replay_buffer_ros.sampling.gather.kernel import NO_LIMITS, NO_MOVES, gather
+from replay_buffer_ros.sampling.gather.paging import Paging
+from replay_buffer_ros.sampling.gather.plan import BatchLayout
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.paging import Paging
-from replay_buffer_ros.sampling.plan import Plan
-from replay_buffer_ros.sampling.selection import Selection
-from replay_buffer_ros.sampling.source import Source
-from replay_buffer_ros.sampling.windows import extents
+from replay_buffer_ros.sampling.select.selection import Draw
+from replay_buffer_ros.sampling.source import SampledBuffer
+from replay_buffer_ros.sampling.transforms.windows import extents
 from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema, differences
 
 Batch: TypeAlias = dict[str, Array]
@@ -27,12 +27,12 @@ _NO_HORIZON = 1 << 40
 class Gatherer:
     """With `relabel`, the n steps stay apart on an axis of their own, for `relabel` to fold."""
 
-    def __init__(self, sources: Sequence[Source], options: Options) -> None:
+    def __init__(self, sources: Sequence[SampledBuffer], options: Options) -> None:
         self._sources = sources
         self._options = options
         self._schema = schema = _common_schema(sources)
         stored, self._annotations = split_columns(schema, options)
-        self._plan = Plan(schema, options, stored)
+        self._plan = BatchLayout(schema, options, stored)
         self._n_step = 1 if options.relabel else options.n_step
         self._horizon = max(self._n_step, options.action_chunk or 1)
         self._needs_limits = self._horizon > 1 or (options.frame_stack or 1) > 1
@@ -50,7 +50,7 @@ class Gatherer:
         steps = (options.sequence_length or 1) * (options.n_step if options.relabel else 1)
         return self._plan.sample_bytes * steps
 
-    def gather(self, selection: Selection, max_bytes: int = MAX_BATCH_BYTES) -> Batch:
+    def gather(self, selection: Draw, max_bytes: int = MAX_BATCH_BYTES) -> Batch:
         ids, options = selection.ids, self._options
         batch: Batch = {"id": ids}
         if self._has_axes or self._moves_images:
@@ -97,7 +97,7 @@ class Gatherer:
         batch["weight"] = selection.weights
         return batch
 
-    def _parts(self, ids: Rows) -> list[tuple[Source, slice]]:
+    def _parts(self, ids: Rows) -> list[tuple[SampledBuffer, slice]]:
         """Split into stretches of one buffer each. Padding goes with what it follows."""
         known = np.maximum.accumulate(np.where(ids >= 0, np.arange(len(ids)), 0))
         owners = ids[known] >> BUFFER_SHIFT
@@ -141,7 +141,7 @@ def too_large(nbytes: int, limit: int) -> InvalidInputError:
     return InvalidInputError(f"the request is for {nbytes:,} bytes, over the limit of {limit:,}")
 
 
-def _common_schema(sources: Sequence[Source]) -> Schema:
+def _common_schema(sources: Sequence[SampledBuffer]) -> Schema:
     first = sources[0].buffer
     for other in (source.buffer for source in sources[1:]):
         # Topics may differ between robots, so definitions are not compared.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from replay_buffer_ros.moments import Moments
-from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.gather.gatherer import Batch
+from replay_buffer_ros.sampling.gather.plan import image_names
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.plan import image_names
-from replay_buffer_ros.sampling.source import Source
+from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.store import Runs, block_rows
 
 PREFIX = "statistics."
@@ -18,7 +18,7 @@ _SMALLEST_DEVIATION = 1e-6
 class RunningStatistics:
     """Starts from the kept transitions, weighted as recorded, then adds each new one."""
 
-    def __init__(self, sources: Sequence[Source], options: Options) -> None:
+    def __init__(self, sources: Sequence[SampledBuffer], options: Options) -> None:
         self._sources = sources
         self._seen_end = [0] * len(sources)
         schema = sources[0].buffer.schema
@@ -43,7 +43,7 @@ class RunningStatistics:
         }
         return self._arrays
 
-    def _add(self, source: Source, start: int) -> None:
+    def _add(self, source: SampledBuffer, start: int) -> None:
         view, population = source.view, source.transitions
         scale = sum(population.represented) / max(population.size, 1)
         # Cheaper than the whole population, and enough for the steps since the last batch.

@@ -12,9 +12,14 @@ from rclpy.serialization import deserialize_message
 from replay_buffer_ros.errors import suggest
 from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.ingest.messages import Handover, Loss, Message
-from replay_buffer_ros.nodes.inbox import Inbox
-from replay_buffer_ros.nodes.offers import Offer, built_differently, common_offer, latched_offer
-from replay_buffer_ros.nodes.roster import Roster
+from replay_buffer_ros.nodes.recorder.inbox import Inbox
+from replay_buffer_ros.nodes.recorder.offers import (
+    Offer,
+    built_differently,
+    common_offer,
+    latched_offer,
+)
+from replay_buffer_ros.nodes.recorder.roster import Roster
 
 _DISCOVERY_S = 3
 _FAST_DDS = b"\x01\x0f"

@@ -10,13 +10,13 @@ import numpy as np
 
 from replay_buffer_ros.checks import check_choice, check_count, check_form
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ReplayBufferError
-from replay_buffer_ros.nodes.direct import Responder, unspun_group
+from replay_buffer_ros.nodes.compat.direct import Responder, unspun_group
 from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities, fill_message, report
-from replay_buffer_ros.nodes.local_access import LARGE_BATCH_BYTES, identity
 from replay_buffer_ros.nodes.runtime import LARGE_SAMPLE, LARGE_SAMPLE_QOS, SERVICE_QOS
+from replay_buffer_ros.nodes.service.local_access import LARGE_BATCH_BYTES, identity
 from replay_buffer_ros.sampling.batches import check_request
 from replay_buffer_ros.sampling.engine import SAVE_PERIOD_S, Engine
-from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.store import MAX_BUFFERS, ReplayBuffer
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from resource import RUSAGE_SELF, getrusage
 from time import perf_counter
 
-from replay_buffer_ros.sampling.source import Source
+from replay_buffer_ros.sampling.source import SampledBuffer
 
 _QUICK_S = 2e-4  # no batch that waited for a disk is quicker
 _BLOCK_BYTES = 512
@@ -19,7 +19,7 @@ _MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 class Paging:
     """Asking the system would slow a small batch, so it is asked only after a slow one."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[SampledBuffer]) -> None:
         self.from_disk = False
         self._sources = sources
         self._watching = False

@@ -3,11 +3,11 @@
 import numpy as np
 
 from replay_buffer_ros.errors import DamagedBufferError
-from replay_buffer_ros.sampling.addresses import FLAGS, address
-from replay_buffer_ros.sampling.episodes import WholeEpisodes
+from replay_buffer_ros.sampling.gather.addresses import FLAGS, address
 from replay_buffer_ros.sampling.native import count_up_to, kernel, load_uint8, random_fraction
-from replay_buffer_ros.sampling.source import Source
-from replay_buffer_ros.sampling.strata import choose_strata
+from replay_buffer_ros.sampling.select.episodes import WholeEpisodes
+from replay_buffer_ros.sampling.select.strata import choose_strata
+from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.store import FIRST, FOREVER, ROW_BITS, SESSION_BITS, Array, Population, Rows
 
 # At least half of all rows are transitions, so only damaged flags could use these up.
@@ -15,7 +15,7 @@ _MAX_ROUNDS = 200
 
 
 class UniformSelector:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SampledBuffer) -> None:
         self._source = source
         self._version = 0
         self._stratum_rows: object = None

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from replay_buffer_ros.sampling.addresses import STEP, address, locate, neighbour
+from replay_buffer_ros.sampling.gather.addresses import STEP, address, locate, neighbour
 from replay_buffer_ros.sampling.native import count_up_to, inline, kernel, load_uint32, prefetch
-from replay_buffer_ros.sampling.source import Source
+from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.store import ROW_MASK, Array, Rows
 
 
-def extents(source: Source, ids: Rows, horizon: int) -> Rows:
+def extents(source: SampledBuffer, ids: Rows, horizon: int) -> Rows:
     """Return the oldest observation's row and the newest transition's row for each id.
 
     Both are in the id's episode, with only kept and allowed rows between them. The newest is

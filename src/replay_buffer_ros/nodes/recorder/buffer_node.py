@@ -14,12 +14,12 @@ from replay_buffer_ros.ingest.config import Config
 from replay_buffer_ros.ingest.destination import Destination
 from replay_buffer_ros.ingest.messages import nanoseconds
 from replay_buffer_ros.ingest.recorder import Recorder
-from replay_buffer_ros.nodes.controls import ControlServices
-from replay_buffer_ros.nodes.direct import RclError
-from replay_buffer_ros.nodes.listener import Listener
+from replay_buffer_ros.nodes.compat.direct import RclError
+from replay_buffer_ros.nodes.recorder.controls import ControlServices
+from replay_buffer_ros.nodes.recorder.listener import Listener
+from replay_buffer_ros.nodes.recorder.status import collect_status, details, headline
 from replay_buffer_ros.nodes.runtime import Runtime
-from replay_buffer_ros.nodes.serving import SampleServices
-from replay_buffer_ros.nodes.status import collect_status, details, headline
+from replay_buffer_ros.nodes.service.serving import SampleServices
 from replay_buffer_ros.nodes.stopping import Stop
 from replay_buffer_ros.sampling.warm_up import warm_up
 from replay_buffer_ros.store import ReplayBuffer

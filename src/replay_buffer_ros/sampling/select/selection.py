@@ -9,23 +9,29 @@ from numpy.typing import ArrayLike
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, RateLimitedError
 from replay_buffer_ros.sampling.native import kernel, random_fraction, random_state
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.prioritized import MAX_PRIORITY, MIN_PRIORITY, PrioritizedSelector
-from replay_buffer_ros.sampling.source import Source, check_provenance_keys
-from replay_buffer_ros.sampling.uniform import UniformSelector
+from replay_buffer_ros.sampling.select.prioritized import (
+    MAX_PRIORITY,
+    MIN_PRIORITY,
+    PrioritizedSelector,
+)
+from replay_buffer_ros.sampling.select.uniform import UniformSelector
+from replay_buffer_ros.sampling.source import SampledBuffer, check_provenance_keys
 from replay_buffer_ros.store import BUFFER_SHIFT, Array, Rows
 
 _ID, _WEIGHT = np.dtype(np.int64), np.dtype(np.float32)
 
 
 @dataclass(slots=True)
-class Selection:
+class Draw:
     ids: Rows
     weights: Array
     seed: int  # for the transforms, so that any process gathers the same batch
 
 
 class Selector:
-    def __init__(self, sources: Sequence[Source], options: Options, name: str | None) -> None:
+    def __init__(
+        self, sources: Sequence[SampledBuffer], options: Options, name: str | None
+    ) -> None:
         if options.shares is not None and len(options.shares) != len(sources):
             raise InvalidInputError(f"{len(options.shares)} shares for {len(sources)} buffers")
         self.batches = 0
@@ -73,7 +79,7 @@ class Selector:
             )
         return min(wanted, budget)
 
-    def _starved(self) -> list[Source]:
+    def _starved(self) -> list[SampledBuffer]:
         shares = zip(self._sources, self._options.shares or (), strict=False)
         return [source for source, share in shares if share and not source.population.size]
 
@@ -89,7 +95,7 @@ class Selector:
             return NotReadyError(f"{starved[0].buffer.path} has a share, but no {what} yet")
         return NotReadyError(f"the buffer holds {size} {what}, and min_size is {options.min_size}")
 
-    def select(self, batch_size: int, batches: int) -> Selection:
+    def select(self, batch_size: int, batches: int) -> Draw:
         """Draw `batches` batches, one after the other, after `allowed` has agreed."""
         ids = np.empty(batch_size * batches, _ID)
         weights = np.empty(batch_size * batches, _WEIGHT)
@@ -103,7 +109,7 @@ class Selector:
                     if low < high:
                         self._fill(selector, ids[low:high], weights[low:high])
                 self.batches += 1
-        return Selection(ids, weights, self._state.item(0))
+        return Draw(ids, weights, self._state.item(0))
 
     def _split(self, batch_size: int) -> Rows:
         """Give each buffer its share, rounding at random so that no share is lost."""

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.windows import n_step_returns
+from replay_buffer_ros.sampling.transforms.windows import n_step_returns
 from replay_buffer_ros.store import REWARD, Array, Field
 
 #: Takes single steps. Returns their rewards, or (rewards, whether each reached the goal).

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from replay_buffer_ros.nodes.direct import take_raw, unspun_group
-from replay_buffer_ros.nodes.offers import Offer
+from replay_buffer_ros.nodes.compat.direct import take_raw, unspun_group
+from replay_buffer_ros.nodes.recorder.offers import Offer
 from replay_buffer_ros.nodes.runtime import TOPIC_DEPTH
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError, suggest
+from replay_buffer_ros.sampling.gather.plan import STORED_COLUMNS
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.plan import STORED_COLUMNS
-from replay_buffer_ros.sampling.source import Source
+from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema, View
 
 
@@ -21,7 +21,7 @@ def split_columns(schema: Schema, options: Options) -> tuple[list[str], list[str
 
 
 def annotate(
-    sources: Sequence[Source], names: Sequence[str], ids: Rows, lasts: Rows, max_bytes: int
+    sources: Sequence[SampledBuffer], names: Sequence[str], ids: Rows, lasts: Rows, max_bytes: int
 ) -> dict[str, Array]:
     """Events are those of rows `ids` to `lasts`; the rest describe the first. Padding is 0."""
     views = [source.view for source in sources]

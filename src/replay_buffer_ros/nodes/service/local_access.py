@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from replay_buffer_ros.sampling.engine import Engine
-from replay_buffer_ros.sampling.gatherer import Batch
+from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.selection import Selection
+from replay_buffer_ros.sampling.select.selection import Draw
 from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, ReplayBuffer
 
 # Below this, sending the arrays costs about as much as checking the ids.
@@ -37,5 +37,5 @@ class LocalAccess:
             rows = mine & ROW_MASK
             if not (source.transitions.runs.contains(rows) & (source.ids(rows) == mine)).all():
                 return None
-        selection = Selection(ids, reply.pop("weight"), reply.pop("seed").item())
+        selection = Draw(ids, reply.pop("weight"), reply.pop("seed").item())
         return self._engine.gatherer.gather(selection) | reply

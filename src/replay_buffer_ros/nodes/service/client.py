@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 from replay_buffer_ros.checks import check_name, check_number
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ReplayBufferError
 from replay_buffer_ros.nodes import interfaces
-from replay_buffer_ros.nodes.caller import Caller
-from replay_buffer_ros.nodes.local_access import LocalAccess
 from replay_buffer_ros.nodes.runtime import LARGE_REPLY_BYTES, LARGE_SAMPLE
+from replay_buffer_ros.nodes.service.caller import Caller
+from replay_buffer_ros.nodes.service.local_access import LocalAccess
 from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
-from replay_buffer_ros.sampling.gatherer import Batch
-from replay_buffer_ros.sampling.relabel import RewardFunction
-from replay_buffer_ros.sampling.selection import checked_priorities
+from replay_buffer_ros.sampling.gather.gatherer import Batch
+from replay_buffer_ros.sampling.select.selection import checked_priorities
+from replay_buffer_ros.sampling.transforms.relabel import RewardFunction
 from replay_buffer_ros.store import plain_json
 
 _REMOTE = "remote"  # an identity that matches no buffer

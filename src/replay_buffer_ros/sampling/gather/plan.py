@@ -9,8 +9,8 @@ import numpy as np
 
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.sampling.addresses import column_numbers
-from replay_buffer_ros.sampling.gather import AT, BEFORE, LAST, MASK, Task
+from replay_buffer_ros.sampling.gather.addresses import column_numbers
+from replay_buffer_ros.sampling.gather.kernel import AT, BEFORE, LAST, MASK, Task
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.store import REWARD, Field, Rows, Schema
 
@@ -39,7 +39,7 @@ def image_names(schema: Schema, options: Options) -> Sequence[str]:
     return options.images
 
 
-class Plan:
+class BatchLayout:
     def __init__(self, schema: Schema, options: Options, extra_columns: Sequence[str]) -> None:
         self._schema = schema
         self._numbers = column_numbers(schema)

@@ -10,7 +10,7 @@ from rclpy.exceptions import NameValidationException
 from std_srvs.srv import Trigger
 
 from replay_buffer_ros.errors import InvalidInputError, ServiceTimeoutError
-from replay_buffer_ros.nodes.direct import Requester
+from replay_buffer_ros.nodes.compat.direct import Requester
 from replay_buffer_ros.nodes.runtime import LARGE_SAMPLE, LARGE_SAMPLE_QOS, SERVICE_QOS, Runtime
 
 _FIRST_RETRY_S = 1.0

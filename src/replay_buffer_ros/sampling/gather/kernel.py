@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay_buffer_ros.sampling.addresses import FLAGS, REWARD, address, locate, neighbour
+from replay_buffer_ros.sampling.gather.addresses import FLAGS, REWARD, address, locate, neighbour
 from replay_buffer_ros.sampling.native import (
     copy_bytes,
     inline,
@@ -15,7 +15,7 @@ from replay_buffer_ros.sampling.native import (
     request_pages,
     zero_bytes,
 )
-from replay_buffer_ros.sampling.windows import n_step_returns
+from replay_buffer_ros.sampling.transforms.windows import n_step_returns
 from replay_buffer_ros.store import FIRST, ROW_MASK, TERMINATED, TRUNCATED, Array, Rows
 
 # The row that a window is placed by: the observation's, the transition's, or the n-th step's.

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from replay_buffer_ros import files
-from replay_buffer_ros.sampling.episodes import WholeEpisodes
-from replay_buffer_ros.sampling.priority_table import PriorityTable
-from replay_buffer_ros.sampling.source import Source
-from replay_buffer_ros.sampling.strata import choose_strata
+from replay_buffer_ros.sampling.select.episodes import WholeEpisodes
+from replay_buffer_ros.sampling.select.priority_table import PriorityTable
+from replay_buffer_ros.sampling.select.strata import choose_strata
+from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.store import (
     BUFFER_SHIFT,
     ORDINARY,
@@ -42,7 +42,7 @@ class _Extent(NamedTuple):
 
 
 class PrioritizedSelector:
-    def __init__(self, source: Source, alpha: float, name: str | None) -> None:
+    def __init__(self, source: SampledBuffer, alpha: float, name: str | None) -> None:
         self._source = source
         self._alpha = alpha
         self._tables = [PriorityTable() for _ in STRATA]

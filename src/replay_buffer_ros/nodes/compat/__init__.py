@@ -1,0 +1,1 @@
+"""All that leans on the internals of rclpy, its build or a DDS vendor."""

@@ -1,0 +1,1 @@
+"""The gridworld and its learner as nodes, and running them without `ros2 launch`."""

@@ -1,0 +1,1 @@
+"""The buffer node: its subscriptions, controls and status."""

@@ -1,0 +1,1 @@
+"""Batches over ROS services: the server and its client."""

@@ -1,0 +1,1 @@
+"""Copy the chosen transitions from the mapped chunks into a batch."""

@@ -1,0 +1,1 @@
+"""Choose the transitions of a batch, from ids and priorities alone."""
