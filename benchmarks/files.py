@@ -11,9 +11,9 @@ from rosbags.typesys import Stores, get_typestore
 
 from benchmarks.timing import compare, heading
 from benchmarks.workloads import PIXELS, VECTOR, Workload
+from replay_buffer_ros.bags.importer import import_bags
+from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.export.parquet import export_parquet
-from replay_buffer_ros.ingest.config import Config
-from replay_buffer_ros.ingest.importer import import_bags
 
 TYPES = get_typestore(Stores.ROS2_JAZZY)
 

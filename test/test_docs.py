@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from replay_buffer_ros.cli.main import build_parser, main
-from replay_buffer_ros.ingest.config_file import load_config
+from replay_buffer_ros.config.loader import load_config
 
 from support.buffers import add_steps
 from support.messages import build, write_bag

@@ -67,3 +67,11 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(name, known, n=1):
         return f"did you mean {nearest[0]!r}?"
     return f"choose from: {', '.join(known)}" if known else "there are none"
+
+
+class UnusableError(Exception):
+    """A message or step cannot be used. `reason` is what the drop is counted under."""
+
+    def __init__(self, detail: str, reason: str = "bad message") -> None:
+        super().__init__(detail)
+        self.reason = reason

@@ -8,7 +8,7 @@ from rosbags import rosbag1
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from replay_buffer_ros import ReplayBuffer
-from replay_buffer_ros.ingest.recorder import Recorder
+from replay_buffer_ros.recording.recorder import Recorder
 
 from support.buffers import fingerprint, stored
 from support.messages import build, compressed_image, ns, number, vector, write_bag

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros.config.loader import load_config
 from replay_buffer_ros.gridworld import experiments
-from replay_buffer_ros.ingest.config_file import load_config
-from replay_buffer_ros.ingest.expected_schema import expect_schema
+from replay_buffer_ros.recording.expected_schema import expect_schema
 from replay_buffer_ros.store.retention import sizing
 
 CAMERA = """

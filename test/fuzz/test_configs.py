@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
+from replay_buffer_ros.config import loader
+from replay_buffer_ros.config.expression import Expression
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.ingest import config_file
-from replay_buffer_ros.ingest.expected_schema import expect_schema
-from replay_buffer_ros.ingest.expression import Expression
-from replay_buffer_ros.ingest.recorder import Recorder
+from replay_buffer_ros.recording.expected_schema import expect_schema
+from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.store.format.journal import plain_json
 
 from support.processes import PROJECT_ROOT
@@ -46,13 +46,13 @@ SYNTAX = [
 @pytest.fixture
 def loads(tmp_path, monkeypatch):
     """Whether a config loads. If it does, all that happens before the first message must work."""
-    monkeypatch.setattr(config_file, "_code_revision", lambda _: None)
+    monkeypatch.setattr(loader, "_code_revision", lambda _: None)
     file = tmp_path / "config.yaml"
 
     def loads(content):
         file.write_bytes(content)
         try:
-            config = config_file.load_config(file)
+            config = loader.load_config(file)
         except InvalidInputError as error:
             message = str(error)
         else:

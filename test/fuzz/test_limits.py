@@ -19,12 +19,11 @@ from fuzz.memory import memory_capped
 from PIL import Image
 
 from replay_buffer_ros import ReplayBuffer, Sampler, files
-from replay_buffer_ros.errors import ReplayBufferError
-from replay_buffer_ros.ingest.config_file import load_config
-from replay_buffer_ros.ingest.field_paths import UnusableError
-from replay_buffer_ros.ingest.images import compressed_image, raw_image
+from replay_buffer_ros.config.loader import load_config
+from replay_buffer_ros.errors import ReplayBufferError, UnusableError
 from replay_buffer_ros.nodes.interfaces import Sample, raise_reported
 from replay_buffer_ros.nodes.service.serving import Samplers
+from replay_buffer_ros.signals.image import compressed_image, raw_image
 from replay_buffer_ros.store.format import manifest
 
 from support.messages import build

@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 from rosbags.interfaces import Nodetype
 
-from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.ingest.config import Signal
-from replay_buffer_ros.ingest.extract import Detector, Extractor
-from replay_buffer_ros.ingest.field_paths import FieldPath, UnusableError
-from replay_buffer_ros.ingest.messages import Message
+from replay_buffer_ros.config.field_paths import FieldPath
+from replay_buffer_ros.config.models import Signal
+from replay_buffer_ros.errors import InvalidInputError, UnusableError
+from replay_buffer_ros.signals.extractor import Extractor
+from replay_buffer_ros.signals.flag import Detector
+from replay_buffer_ros.signals.message import Message
 
 from support.messages import TYPES, build, raw_image
 

@@ -8,10 +8,10 @@ from geometry_msgs.msg import Twist, TwistStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Bool, Float32
 
-from replay_buffer_ros.ingest.field_paths import UnusableError
-from replay_buffer_ros.ingest.messages import Handover, Loss
+from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.nodes.recorder import listener
 from replay_buffer_ros.nodes.runtime import Runtime
+from replay_buffer_ros.steps.items import Handover, Loss
 
 from support.processes import python_process, wait_for
 

@@ -15,9 +15,9 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Bool, Float32, Float32MultiArray, String
 
 from replay_buffer_ros import ReplayBuffer
-from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.nodes.interfaces import Named, SetProvenance
 from replay_buffer_ros.nodes.recorder.listener import Listener
+from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
 
 from support.buffers import stored
 from support.messages import build, write_bag

@@ -10,10 +10,10 @@ from rosbags import rosbag2
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_typestore
 
-from replay_buffer_ros.ingest.config import Config
-from replay_buffer_ros.ingest.destination import Destination
-from replay_buffer_ros.ingest.messages import Message
-from replay_buffer_ros.ingest.recorder import Recorder
+from replay_buffer_ros.config.models import Config
+from replay_buffer_ros.recording.recorder import Recorder
+from replay_buffer_ros.recording.target import TargetBuffer
+from replay_buffer_ros.signals.message import Message
 
 from support.buffers import stored
 
@@ -87,7 +87,7 @@ class Bench:
         self.config = Config.model_validate(config)
         self.warnings = []
         with ExitStack() as stack:
-            stack.callback((destination := Destination(self.config, path)).close)
+            stack.callback((destination := TargetBuffer(self.config, path)).close)
             self.recorder = Recorder(self.config, destination, self.warnings.append)
             stack.pop_all()
         self.dropped = self.recorder.tally.dropped

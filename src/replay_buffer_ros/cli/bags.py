@@ -33,9 +33,9 @@ def inspect(arguments: Namespace) -> None:
     """
     import json
 
-    from replay_buffer_ros.ingest.bags import Bag
-    from replay_buffer_ros.ingest.draft import draft_config
-    from replay_buffer_ros.ingest.survey import survey
+    from replay_buffer_ros.bags.draft import draft_config
+    from replay_buffer_ros.bags.reader import Bag
+    from replay_buffer_ros.bags.survey import survey
     from replay_buffer_ros.paths import full_path
 
     out = arguments.out and full_path(arguments.out)
@@ -73,8 +73,8 @@ def inspect(arguments: Namespace) -> None:
 
 def import_(arguments: Namespace) -> None:
     """Append the steps of ROS 1 or ROS 2 bags to a buffer, each bag once."""
-    from replay_buffer_ros.ingest.config_file import load_config
-    from replay_buffer_ros.ingest.importer import import_bags
+    from replay_buffer_ros.bags.importer import import_bags
+    from replay_buffer_ros.config.loader import load_config
     from replay_buffer_ros.paths import full_path
 
     config = load_config(arguments.config)

@@ -114,7 +114,7 @@ def snapshot(arguments: Namespace) -> None:
 def verify(arguments: Namespace) -> int:
     """Check every stored byte of a buffer and its snapshots."""
     from replay_buffer_ros.paths import full_path
-    from replay_buffer_ros.store import verification as find_problems
+    from replay_buffer_ros.store import verify as find_problems
 
     problems = find_problems(path := full_path(arguments.path))
     print("\n".join(problems) or f"{path} is intact")

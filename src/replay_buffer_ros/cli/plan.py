@@ -16,7 +16,7 @@ from replay_buffer_ros.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from replay_buffer_ros.ingest.expected_schema import Expectation
+    from replay_buffer_ros.recording.expected_schema import Expectation
     from replay_buffer_ros.store import Settings
 
 _LIKELY = 0.95
@@ -39,9 +39,9 @@ def plan(arguments: Namespace) -> None:
     from dataclasses import replace
 
     from replay_buffer_ros.checks import check_count, check_number
-    from replay_buffer_ros.ingest.config_file import load_config
-    from replay_buffer_ros.ingest.expected_schema import Expectation, expect_schema
+    from replay_buffer_ros.config.loader import load_config
     from replay_buffer_ros.paths import full_path
+    from replay_buffer_ros.recording.expected_schema import Expectation, expect_schema
     from replay_buffer_ros.store import MAX_CAPACITY, Settings, read_manifest
 
     if arguments.path is None:

@@ -8,12 +8,7 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 
-from replay_buffer_ros.ingest.arrival import Arrivals
-from replay_buffer_ros.ingest.clocks import CLOCK_TOPIC
-from replay_buffer_ros.ingest.config import Config
-from replay_buffer_ros.ingest.destination import Destination
-from replay_buffer_ros.ingest.messages import nanoseconds
-from replay_buffer_ros.ingest.recorder import Recorder
+from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.nodes.compat.direct import RclError
 from replay_buffer_ros.nodes.recorder.controls import ControlServices
 from replay_buffer_ros.nodes.recorder.listener import Listener
@@ -21,7 +16,12 @@ from replay_buffer_ros.nodes.recorder.status import collect_status, details, hea
 from replay_buffer_ros.nodes.runtime import Runtime
 from replay_buffer_ros.nodes.service.serving import SampleServices
 from replay_buffer_ros.nodes.stopping import Stop
+from replay_buffer_ros.recording.recorder import Recorder
+from replay_buffer_ros.recording.target import TargetBuffer
 from replay_buffer_ros.sampling.warm_up import warm_up
+from replay_buffer_ros.steps.arrival import Arrivals
+from replay_buffer_ros.steps.clocks import CLOCK_TOPIC
+from replay_buffer_ros.steps.items import nanoseconds
 from replay_buffer_ros.store import ReplayBuffer
 
 _POLL_S = 0.01
@@ -31,7 +31,7 @@ _CLOCK_JUMP_NS = 200_000_000
 
 def record(config: Config, path: Path, ros_args: Sequence[str], stop: Stop) -> None:
     with ExitStack() as stack:
-        destination = Destination(config, path)
+        destination = TargetBuffer(config, path)
         stack.callback(destination.close)
         others = {name: ReplayBuffer.open(each) for name, each in config.serve.items()}
         warm_up()
@@ -48,7 +48,7 @@ class BufferNode:
         self,
         runtime: Runtime,
         config: Config,
-        destination: Destination,
+        destination: TargetBuffer,
         others: dict[str, ReplayBuffer],
     ) -> None:
         self._runtime = runtime

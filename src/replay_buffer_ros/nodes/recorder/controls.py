@@ -11,11 +11,11 @@ from std_srvs.srv import Trigger
 
 from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError
-from replay_buffer_ros.ingest.arrival import Arrivals
-from replay_buffer_ros.ingest.messages import Control
-from replay_buffer_ros.ingest.recorder import Recorder
 from replay_buffer_ros.nodes.interfaces import Named, SetProvenance, describe
 from replay_buffer_ros.nodes.runtime import SERVICE_QOS
+from replay_buffer_ros.recording.recorder import Recorder
+from replay_buffer_ros.steps.arrival import Arrivals
+from replay_buffer_ros.steps.items import Control
 from replay_buffer_ros.store import ReplayBuffer
 
 _MAX_VALUE_LENGTH = 1000

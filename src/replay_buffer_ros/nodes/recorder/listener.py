@@ -10,8 +10,6 @@ from typing import Any
 from rclpy.serialization import deserialize_message
 
 from replay_buffer_ros.errors import suggest
-from replay_buffer_ros.ingest.arrival import THIS_HOST, Arrivals
-from replay_buffer_ros.ingest.messages import Handover, Loss, Message
 from replay_buffer_ros.nodes.recorder.inbox import Inbox
 from replay_buffer_ros.nodes.recorder.offers import (
     Offer,
@@ -20,6 +18,9 @@ from replay_buffer_ros.nodes.recorder.offers import (
     latched_offer,
 )
 from replay_buffer_ros.nodes.recorder.roster import Roster
+from replay_buffer_ros.signals.message import Message
+from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
+from replay_buffer_ros.steps.items import Handover, Loss
 
 _DISCOVERY_S = 3
 _FAST_DDS = b"\x01\x0f"

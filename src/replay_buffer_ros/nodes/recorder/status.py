@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from replay_buffer_ros.ingest.arrival import Arrivals
-from replay_buffer_ros.ingest.recorder import Recorder
+from replay_buffer_ros.recording.recorder import Recorder
+from replay_buffer_ros.steps.arrival import Arrivals
 
 
 def collect_status(

@@ -1,0 +1,1 @@
+"""Read, import and survey bags, and draft a config from them."""

@@ -1,0 +1,177 @@
+"""Feed bags through the recorder."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tqdm import tqdm
+
+from replay_buffer_ros.bags.reader import Bag
+from replay_buffer_ros.config.models import Config, absolute
+from replay_buffer_ros.errors import DiskFullError, InvalidInputError, UnusableError, suggest
+from replay_buffer_ros.recording.recorder import Recorder
+from replay_buffer_ros.recording.target import TargetBuffer
+from replay_buffer_ros.signals.message import Message
+from replay_buffer_ros.steps.clocks import CLOCK_TOPIC
+from replay_buffer_ros.steps.questions import unknown_shapes
+
+Warn = Callable[[str], None]
+
+
+@dataclass
+class BagResult:
+    path: Path
+    steps: int = 0  # that the bag gives
+    already_stored: int = 0
+    episodes: int = 0
+    repeated_share: float = 0.0
+    dropped: dict[str, int] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+
+
+def import_bags(
+    paths: Sequence[Path],
+    config: Config,
+    path: Path | None,
+    *,
+    dry_run: bool = False,
+    allow_eviction: bool = False,
+    warn: Warn,
+) -> Iterator[BagResult]:
+    """Append each bag's steps once, however often or under whatever name it is given."""
+    with ExitStack() as stack:
+        bags = [stack.enter_context(Bag(each, config.msg_paths, warn)) for each in paths]
+        for bag in bags:
+            _check_topics(bag, config, warn)
+        if path is None:
+            yield from (_checked(_run(bag, config, None, 0)) for bag in bags)
+            return
+        destination = TargetBuffer(config, path, read_only=dry_run)
+        stack.callback(destination.close)
+        hashes = [bag.content_hash() for bag in bags]
+        if not allow_eviction:
+            _check_room(dict(zip(hashes, bags, strict=True)), config, destination)
+        for bag, identity in zip(bags, hashes, strict=True):
+            stored, finished = _stored(destination, identity)
+            if finished:
+                yield BagResult(bag.path, stored, stored)
+            elif dry_run:
+                yield _checked(_run(bag, config, None, stored))
+            else:
+                destination.restart_provenance(source_bag=bag.path.name, source_hash=identity)
+                yield _checked(_run(bag, config, destination, stored, imported=identity))
+
+
+def _check_topics(bag: Bag, config: Config, warn: Warn) -> None:
+    present = [name for name, topic in bag.topics.items() if topic.count]
+    needed = [*config.required_topics()]
+    needed += [("step.clock", CLOCK_TOPIC)] if config.step.clock == "sim" else []
+    for purpose, topic in needed:
+        if absolute(topic) not in present:
+            hint = suggest(absolute(topic), present)
+            raise InvalidInputError(
+                f"{bag.path} has no messages on {topic} for the {purpose}; {hint}"
+            )
+    for name, event in config.events.items():
+        # A topic that exists and is silent is normal for a contact sensor.
+        if event.topic and absolute(event.topic) not in bag.topics:
+            hint = suggest(absolute(event.topic), bag.topics)
+            warn(f"{bag.path} has no topic {event.topic}, so {name!r} is never set; {hint}")
+
+
+def _stored(destination: TargetBuffer, identity: str) -> tuple[int, bool]:
+    """Return how many of a bag's steps were stored, and whether its import finished."""
+    if destination.buffer is None:
+        return 0, False
+    view = destination.buffer.view()
+    count = sum(
+        n for values, n in view.provenance_counts() if values.get("source_hash") == identity
+    )
+    return count, any(note["content"].get("imported") == identity for note in view.facts.notes)
+
+
+def _check_room(bags: dict[str, Bag], config: Config, destination: TargetBuffer) -> None:
+    buffer = destination.buffer
+    settings = destination.settings
+    if settings.retention == "reservoir":  # which is meant to overflow
+        return
+    held = 0 if buffer is None else buffer.view().in_ring
+    stored = {identity: _stored(destination, identity) for identity in bags}
+    new = {identity: bag for identity, bag in bags.items() if not stored[identity][1]}
+    if (
+        settings.max_bytes is None
+        and held + sum(_most_steps(b, config) for b in new.values()) <= settings.capacity
+    ):
+        return
+    recorders = {identity: _replay(bag, config, None, 0) for identity, bag in new.items()}
+    steps = sum(max(r.tally.steps - stored[identity][0], 0) for identity, r in recorders.items())
+    room = settings.capacity
+    if settings.max_bytes and (first := next((r.first_step for r in recorders.values()), None)):
+        room = min(room, destination.rows_in_budget(first))
+    if steps and held + steps > room:
+        raise InvalidInputError(
+            f"{steps:,} new steps and {held:,} stored ones do not fit in a ring of {room:,}. "
+            "Nothing was imported: raise buffer.capacity or max_bytes, or pass --allow-eviction"
+        )
+
+
+def _most_steps(bag: Bag, config: Config) -> float:
+    if config.trigger is not None:
+        return bag.topics[absolute(config.observation[config.trigger][0].topic)].count
+    if config.step.clock != "source":
+        return float("inf")
+    return bag.duration_ns / (config.step.period_ns or 1) + 1
+
+
+def _run(
+    bag: Bag, config: Config, destination: TargetBuffer | None, skip: int, **note: str
+) -> BagResult:
+    recorder = _replay(bag, config, destination, skip)
+    recorder.note_drops(**note)
+    tally = recorder.tally
+    return BagResult(bag.path, already_stored=skip, problems=tally.problems, **tally.to_json())
+
+
+def _replay(bag: Bag, config: Config, destination: TargetBuffer | None, skip: int) -> Recorder:
+    recorder = Recorder(config, destination, lambda _: None)  # the summary says it once
+    recorder.skip = skip
+    recorder.manual &= config.episode.start_topic is not None  # a bag has no service calls
+    recorder.stop_episode()
+    sources: dict[str, list[tuple[str, Callable[[bytes], object], bool]]] = {}
+    for topic in (*recorder.assembler.topics, *([CLOCK_TOPIC] * (config.step.clock == "sim"))):
+        if (name := absolute(topic)) in bag.topics:
+            try:
+                sources.setdefault(name, []).append(
+                    (topic, bag.decoder(name), bag.topics[name].latched)
+                )
+            except UnusableError as error:
+                raise InvalidInputError(f"{bag.path}: {error}") from None
+    for question in unknown_shapes(recorder.assembler.builder):
+        if (name := absolute(question.topic)) in sources and bag.topics[name].count > 1:
+            question.read_ahead(
+                Message(question.topic, time, data, sources[name][0][1])
+                for time, _, data in bag.messages([name])
+            )
+    total, feed = sum(bag.topics[name].count for name in sources), recorder.input.feed
+    progress = tqdm(
+        bag.messages(sources), bag.path.name, total, unit=" messages", leave=False, disable=None
+    )
+    for time, name, data in progress:
+        for topic, decode, latched in sources[name]:
+            feed(Message(topic, time, data, decode, latched))
+        if recorder.disk_full:  # unlike a robot, a bag can wait
+            break
+    else:
+        recorder.input.interrupt()
+    if recorder.disk_full:
+        raise DiskFullError(f"{recorder.tally.problems['disk full']}. Import again to go on")
+    return recorder
+
+
+def _checked(result: BagResult) -> BagResult:
+    if not result.steps:
+        causes = sorted(result.problems, key=lambda reason: -result.dropped.get(reason, 0))
+        why = "; ".join(result.problems[reason] for reason in causes[:3])
+        raise InvalidInputError(f"{result.path} gives no steps: {why or 'it is too short'}")
+    return result

@@ -1,0 +1,1 @@
+"""The config: its models, its loader, expressions and field paths."""

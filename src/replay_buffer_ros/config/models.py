@@ -1,0 +1,354 @@
+"""The config that recording and import share. docs/config.md describes every key."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+from replay_buffer_ros.checks import check_choice, check_name
+from replay_buffer_ros.config.expression import Expression
+from replay_buffer_ros.config.field_paths import FieldPath
+from replay_buffer_ros.errors import InvalidInputError, suggest
+from replay_buffer_ros.store import MAX_EVENT_CLASSES, MAX_FIELDS, Protection, Settings, plain_json
+from replay_buffer_ros.store import Field as Column
+
+_TOPIC = re.compile(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
+
+
+class ConfigKeyError(InvalidInputError):
+    """A fault that belongs to a key below the section being checked."""
+
+    def __init__(self, keys: tuple[str, ...], message: str) -> None:
+        super().__init__(message)
+        self.keys = keys
+
+
+def _at(keys: tuple[str, ...], check: Callable[..., object], *arguments: object) -> None:
+    try:
+        check(*arguments)
+    except InvalidInputError as error:
+        raise ConfigKeyError(keys, str(error)) from None
+
+
+def absolute(topic: str) -> str:
+    return "/" + topic.lstrip("/")
+
+
+def _topic(name: str) -> str:
+    if not _TOPIC.fullmatch(name):
+        raise InvalidInputError(f"{name!r} is not a ROS topic name")
+    return name
+
+
+def _field_path(text: str) -> str:
+    return FieldPath(text).text
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool):
+        raise InvalidInputError(f"expected a number, not {value}")
+    return value
+
+
+def _file_path(path: Path, context: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise InvalidInputError(f"{str(path)!r} is not a path")
+    try:
+        return Path((context.context or {}).get("directory", ""), path.expanduser())
+    except RuntimeError:
+        raise InvalidInputError(f"there is no home directory {path.parts[0]}") from None
+
+
+def _source_text(source: "Event | Reward", computation: str | None) -> str:
+    parts = (source.topic and absolute(source.topic), *source.fields, computation, source.function)
+    return " ".join(" ".join(part for part in parts if part).split())
+
+
+def _definition(section: BaseModel, *keys: str) -> dict[str, Any]:
+    values = section.model_dump(mode="json", include=set(keys), exclude_defaults=True)
+    return values | ({"topic": absolute(values["topic"])} if values.get("topic") else {})
+
+
+Topic = Annotated[str, AfterValidator(_topic)]
+Name = Annotated[str, AfterValidator(lambda name: check_name("this", name))]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Fields = Annotated[list[Annotated[str, AfterValidator(_field_path)]], BeforeValidator(_listed)]
+Whole = Annotated[int, BeforeValidator(_number)]
+Number = Annotated[float, BeforeValidator(_number)]
+Count = Annotated[int, BeforeValidator(_number), Field(gt=0)]
+Seconds = Annotated[Number, Field(ge=0)]
+ShortSeconds = Annotated[Seconds, Field(le=60)]
+Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
+FilePath = Annotated[Path, AfterValidator(_file_path)]
+WhenSilent = Literal["drop", "hold", "zero"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: object) -> object:
+        if given is None:  # a heading with nothing under it
+            return {}
+        if isinstance(given, str) and "topic" in cls.model_fields:
+            return {"topic": given}
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                hint = suggest(str(key), cls.model_fields)
+                raise ConfigKeyError((key,), f"unknown key {key!r}; {hint}")
+        return given
+
+    def _one_of(self, *keys: str) -> None:
+        if sum(getattr(self, key) is not None for key in keys) != 1:
+            raise InvalidInputError(f"give exactly one of {', '.join(keys)}")
+
+
+class Signal(Section):
+    """Numbers taken from one topic."""
+
+    topic: Topic
+    fields: Fields = []
+    joints: Names | None = None
+    dtype: (
+        Literal[
+            "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
+            "float16", "float32", "float64",
+        ]
+        | None
+    ) = None  # fmt: skip
+    shape: Annotated[list[Count], BeforeValidator(_listed)] | None = None
+    bounds: tuple[float, float] | None = None
+    resize: tuple[Annotated[Count, Field(le=8192)], Annotated[Count, Field(le=8192)]] | None = None
+    no_return: Annotated[Number, Field(allow_inf_nan=False)] | None = None
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.bounds and not self.bounds[0] <= self.bounds[1]:
+            raise ConfigKeyError(("bounds",), "bounds must be [lowest, highest]")
+        if self.shape is not None:
+            _at(("shape",), Column.parse, "the signal", (self.dtype or "uint8", self.shape))
+        return self
+
+    def meaning(self) -> dict[str, Any]:
+        return _definition(self, "topic", "fields", "joints", "resize", "no_return")
+
+
+class Reading(Signal):
+    """Part of an observation."""
+
+    max_age: Seconds | None = None
+
+
+class Command(Signal):
+    """Part of an action."""
+
+    when_silent: WhenSilent = "drop"
+    timeout: Seconds | None = None
+
+
+class Flag(Section):
+    """Set while any of a topic's fields is non-zero."""
+
+    topic: Topic
+    fields: Fields = []
+    hold: Seconds | None = None
+
+
+class Event(Section):
+    topic: Topic | None = None
+    fields: Fields = []
+    hold: Seconds | None = None
+    when: str | None = None
+    function: Function | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        self._one_of("topic", "when", "function")
+        return self
+
+
+class Reward(Section):
+    topic: Topic | None = None
+    fields: Fields = []
+    when_silent: WhenSilent = "drop"
+    expression: str | None = None
+    function: Function | None = None
+    version: str | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        self._one_of("topic", "expression", "function")
+        return self
+
+
+class Stepping(Section):
+    rate: Annotated[Number, Field(ge=0.01, le=10_000)] | None = 10
+    trigger: str | None = None
+    clock: Literal["source", "header", "sim"] = "source"
+    lateness: ShortSeconds = 0.25
+    burst: ShortSeconds = 0.02
+    outcome: Literal["auto", "before_state", "after_state"] = "auto"
+
+    @property
+    def period_ns(self) -> int | None:
+        return None if self.rate is None else round(1e9 / self.rate)
+
+
+class Episode(Section):
+    terminated: Flag | None = Flag(topic="terminated")
+    truncated: Flag | None = Flag(topic="truncated")
+    terminate_on: Names = []
+    truncate_on: Names = []
+    max_steps: Count | None = None
+    start: Literal["auto", "manual"] = "auto"
+    start_topic: Flag | None = None
+
+
+class Intervention(Section):
+    control: Flag
+    proposal: Annotated[list[Command], BeforeValidator(_listed)] | None = None
+
+
+class Buffer(Section):
+    path: FilePath | None = None
+    capacity: Count | None = None
+    retention: Literal["fifo", "reservoir"] | None = None
+    seed: Whole | None = None
+    max_bytes: Count | None = None
+    min_free_bytes: Whole | None = None
+
+
+_DEFAULT_TOPICS = {
+    "observation": {"state": "state"},
+    "action": "action",
+    "reward": "reward",
+    "events": {"collision": "collision"},
+}
+
+
+class Config(Section):
+    buffer: Buffer = Buffer()
+    step: Stepping = Stepping()
+    observation: Annotated[
+        dict[Name, Annotated[list[Reading], BeforeValidator(_listed), Field(min_length=1)]],
+        Field(min_length=1, max_length=MAX_FIELDS),
+    ]
+    action: Annotated[list[Command], BeforeValidator(_listed), Field(min_length=1)]
+    reward: Reward | None = None
+    events: Annotated[dict[Name, Event], Field(max_length=MAX_EVENT_CLASSES - 2)] = {}
+    episode: Episode = Episode()
+    intervention: Intervention | None = None
+    rare: dict[str, Any] | bool | None = None
+    labels: dict[Name, Topic] = {}
+    provenance: dict[str, Any] = {}
+    meaning: str | None = None
+    serve: dict[Name, FilePath] = {}
+    msg_paths: Annotated[list[FilePath], BeforeValidator(_listed)] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_topics(cls, given: object) -> object:
+        if not isinstance(given := given or {}, Mapping):
+            return given
+        given = {
+            key: value
+            for key, value in given.items()
+            if value is not None or key in ("reward", "observation")
+        }
+        if "observation" not in given and isinstance(step := given.get("step", {}), Mapping):
+            return {**_DEFAULT_TOPICS, **given, "step": {"trigger": "state", **step}}
+        return given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _at(("rare",), Protection.parse, self.rare)
+        _at(("buffer",), lambda: Settings.parse(**self.settings))
+        _at(("provenance",), plain_json, "provenance", self.provenance)
+        if (trigger := self.step.trigger) is not None:
+            _at(("step", "trigger"), check_choice, "observation", trigger, self.observation)
+        elif self.step.rate is None and len(self.observation) > 1:
+            raise ConfigKeyError(("step", "rate"), "with no rate, trigger must name an observation")
+        if self.step.outcome != "auto" and self.trigger is None:
+            raise ConfigKeyError(("step", "outcome"), "outcome needs a trigger to be relative to")
+        for key in ("terminate_on", "truncate_on"):
+            for name in getattr(self.episode, key):
+                _at(("episode", key), check_choice, "event", name, self.event_names)
+        for name in Protection.parse(self.rare).events or ():
+            _at(("rare", "events"), check_choice, "event", name, self.event_names)
+        known = [name for name in self.event_names if name not in self.computed_events]
+        for name, event in self.computed_events.items():
+            if event.when is not None:
+                _at(("events", name, "when"), Expression, event.when, self.observation, known)
+            known.append(name)
+        if self.reward and (text := self.reward.expression) is not None:
+            _at(("reward", "expression"), Expression, text, self.observation, known)
+        return self
+
+    @property
+    def trigger(self) -> str | None:
+        """The observation whose messages make the steps; None for a fixed grid."""
+        return self.step.trigger or (None if self.step.rate else next(iter(self.observation)))
+
+    @property
+    def event_names(self) -> list[str]:
+        return list(dict.fromkeys([*self.events, *(["intervention"] if self.intervention else [])]))
+
+    @property
+    def computed_events(self) -> dict[str, Event]:
+        return {name: event for name, event in self.events.items() if event.topic is None}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The buffer settings that the config gives. The others keep their stored values."""
+        given = self.buffer.model_dump(exclude={"path"}, exclude_none=True)
+        return given | ({} if self.rare is None else {"rare": self.rare})
+
+    def required_topics(self) -> Iterator[tuple[str, str]]:
+        """Yield what each topic is for, and its name. Episode flags and labels are optional."""
+        for name, parts in self.observation.items():
+            yield from ((f"observation {name!r}", part.topic) for part in parts)
+        yield from (("action", part.topic) for part in self.action)
+        if self.reward and self.reward.topic:
+            yield "reward", self.reward.topic
+
+    def run_provenance(self) -> dict[str, Any]:
+        """The user's provenance, and the definitions that may change between runs."""
+        events = {name: _source_text(event, event.when) for name, event in self.events.items()}
+        described = {"event_definitions": "; ".join(f"{n} = {text}" for n, text in events.items())}
+        if reward := self.reward:
+            # A reward changes with the events that it reads, and with those that they read.
+            definition = _source_text(reward, reward.expression)
+            for name in [
+                *reversed(self.computed_events),
+                *sorted(events.keys() - self.computed_events),
+            ]:
+                if reward.function or name in re.findall(r"\w+", definition):
+                    definition += f"; {name} = {events[name]}"
+            described |= {"reward_definition": definition, "reward_version": reward.version or ""}
+        return {key: value for key, value in described.items() if value} | self.provenance
+
+    def definitions(self) -> dict[str, Any]:
+        """What stored values mean. A buffer takes new steps only with the same definitions."""
+        return {
+            "observation": {
+                name: [part.meaning() for part in parts] for name, parts in self.observation.items()
+            },
+            "action": [part.meaning() for part in self.action],
+            "rate": self.step.rate,
+            "meaning": self.meaning,
+        }

@@ -1,1 +1,0 @@
-"""Turn messages, live or from bags, into steps."""

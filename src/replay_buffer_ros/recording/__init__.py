@@ -1,0 +1,1 @@
+"""Put steps into a buffer, and count what was kept and dropped."""

@@ -1,0 +1,1 @@
+"""Turn a message into an array, a yes or no, or a label."""

@@ -1,0 +1,32 @@
+"""A message as it was received."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from replay_buffer_ros.errors import UnusableError
+
+#: A time in nanoseconds, then the order of arrival, which settles ties.
+Key = tuple[int, int]
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    """Decoded only if a step uses it, since most of a fast topic's messages are not used."""
+
+    topic: str
+    time: int
+    payload: Any
+    decode: Callable[[Any], Any] | None = None
+    latched: bool = False
+    senders: frozenset[bytes] = frozenset()  # the publishers that it may have come from, if known
+    key: Key = (0, 0)
+
+    @property
+    def content(self) -> Any:
+        if self.decode is not None:
+            try:
+                self.payload, self.decode = self.decode(self.payload), None
+            except Exception as error:  # each middleware and bag format has its own types
+                raise UnusableError(f"cannot decode a message: {error}") from None
+        return self.payload

@@ -1,0 +1,1 @@
+"""Turn messages into steps and episodes. Nothing here touches the disk or ROS."""

@@ -1,0 +1,122 @@
+from types import SimpleNamespace
+
+import pytest
+
+from replay_buffer_ros.signals.message import Message
+from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
+
+from support.messages import ns, number, vector
+
+STEPS = 100
+
+
+def deliver(
+    recording,
+    arrival=lambda topic, time: time + 0.001,
+    offsets=None,
+    frozen=(0, 0),
+    lost=(),
+    hosts=None,
+):
+    """Publish ten seconds of steps, and poll every 10 ms as the node does."""
+    arrivals = Arrivals(recording.recorder.input, recording.recorder, ns(0.25))
+    queue = []
+    for sequence, state in enumerate(range(STEPS + 1), 1):
+        time = 100 + state / 10
+        for topic, delay, message in (
+            ("reward", -1e-4, number(state)),
+            ("state", 0, vector(state)),
+            ("action", 2e-3, vector(state)),
+        ):
+            arrivals.watch(topic, (hosts or {}).get(topic))
+            if (topic, state) not in lost:
+                stamp = ns(time + delay + (offsets or {}).get(topic, 0))
+                queue.append(
+                    (arrival(topic, time + delay), sequence, Message(topic, stamp, message))
+                )
+    queue.sort(key=lambda each: each[:2], reverse=True)
+    for now in (99 + poll / 100 for poll in range(1700)):
+        if not frozen[0] < now < frozen[1]:
+            while queue and queue[-1][0] <= now:
+                arrived, sequence, message = queue.pop()
+                arrivals.receive(message, ns(arrived), None, sequence)
+            arrivals.release(ns(now))
+    rows = recording.rows()
+    assert rows["action"] == rows["state"]
+    assert rows["reward"] == rows["next_state"] == [state + 1 for state in rows["state"]]
+    return len(rows["state"]), arrivals
+
+
+def test_the_order_of_arrival_does_not_matter(bench):
+    assert (
+        deliver(bench(), lambda topic, time: time + {"state": 0.04}.get(topic, 0.001))[0] == STEPS
+    )
+
+
+def test_a_frozen_node_changes_no_row_even_if_one_topic_is_resent_late(bench):
+    def arrival(topic, time):
+        return max(time, 106.5 if topic == "action" else 104) if time > 103 else time
+
+    assert deliver(bench(), arrival, frozen=(103, 104))[0] == STEPS
+
+
+def test_a_long_freeze_waits_for_what_was_published_at_its_start(bench):
+    def arrival(topic, time):
+        return max(time, 111.5 if topic == "action" else 109) if time > 102 else time
+
+    assert deliver(bench(), arrival, frozen=(102, 109))[0] == STEPS
+
+
+@pytest.mark.parametrize(("busy", "most_behind"), [(0, 4.75), (0.5, 0.25)])
+def test_stall_after_stall_does_not_keep_steps_from_the_disk(busy, most_behind):
+    complete = []
+    arrivals = Arrivals(SimpleNamespace(advance=complete.append), None, ns(0.25))
+    arrivals.watch("a silent bumper")
+    for now in range(ns(100), ns(120) + 1, ns(0.5)):
+        arrivals.release(now, ns(busy))
+    assert ns(120 - most_behind) <= complete[-1] <= ns(119.75)
+
+
+def test_a_topic_that_has_stopped_has_no_rate(bench):
+    health = deliver(bench())[1].topics["state"]
+    assert (health.rate(ns(110.5)), health.rate(ns(112))) == (pytest.approx(10), 0)
+
+
+@pytest.mark.parametrize("offset", [-3600, -0.15, 0.15, 40])
+def test_a_host_whose_clock_is_off_is_corrected(bench, offset):
+    recording = bench()
+    assert deliver(recording, offsets={"action": offset})[0] == STEPS
+    assert f"action's host is {offset:+.2f} s off" in recording.warnings[0]
+
+
+@pytest.mark.parametrize("offset", [-0.02, -0.004, 0.004, 1])
+@pytest.mark.parametrize("remote", [["action"], ["state", "reward"], ["state", "reward", "action"]])
+def test_a_known_host_is_corrected_even_by_milliseconds(bench, offset, remote):
+    def arrival(topic, time):
+        return time + (0.005 if time <= 100 and topic == "state" else 0.0005)
+
+    hosts = dict.fromkeys(["state", "reward", "action"], THIS_HOST) | dict.fromkeys(remote, "robot")
+    assert deliver(bench(), arrival, dict.fromkeys(remote, offset), hosts=hosts)[0] == STEPS
+
+
+def test_a_slow_topic_on_this_host_is_not_taken_for_another_clock(bench):
+    def arrival(topic, time):
+        return time + (0.09 if topic == "state" else 0.001)
+
+    recording, hosts = bench(), dict.fromkeys(["state", "reward", "action"], THIS_HOST)
+    assert deliver(recording, arrival, hosts=hosts)[0] == STEPS
+    assert "clock offset" not in recording.recorder.tally.problems
+
+
+def test_a_gap_in_the_sequence_is_counted_and_not_paired_across(bench):
+    steps, arrivals = deliver(bench(), lost=[("reward", 50), ("reward", 51)])
+    assert (steps, arrivals.topics["reward"].lost) == (STEPS - 3, 2)
+
+
+def test_a_message_that_is_too_late_costs_its_step_and_is_counted(bench):
+    def arrival(topic, time):
+        return max(time, 105.6) if topic == "action" and time > 105 else time
+
+    steps, arrivals = deliver(bench(), arrival)
+    assert STEPS - 8 <= steps < STEPS
+    assert arrivals.topics["action"].late
