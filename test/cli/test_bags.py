@@ -202,15 +202,15 @@ def test_importing_again_adds_nothing_even_under_another_name(load, tmp_path, pa
 
 
 def test_an_interrupted_import_goes_on_where_it_stopped(load, tmp_path, path, monkeypatch):
-    bag, step = write_bag(tmp_path / "bag", drive()), Recorder.step
+    bag, step = write_bag(tmp_path / "bag", drive()), Recorder.store
 
-    def interrupt(recorder, each):
+    def interrupt(recorder, *arguments):
         if recorder.tally.steps == 13:
             raise KeyboardInterrupt
-        return step(recorder, each)
+        return step(recorder, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Recorder, "step", interrupt)
+        patch.setattr(Recorder, "store", interrupt)
         assert "interrupted" in load(bag, fails=True).err
     assert len(ReplayBuffer.open(path)) == 13
     assert "17 steps" in load(bag).out

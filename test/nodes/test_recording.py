@@ -1,7 +1,6 @@
 """The buffer node with plain publishers, on real DDS."""
 
 import itertools
-import json
 import signal
 import time
 
@@ -15,7 +14,6 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Bool, Float32, Float32MultiArray, String
 
 from replay_buffer_ros import ReplayBuffer
-from replay_buffer_ros.nodes.interfaces import Named, SetProvenance
 from replay_buffer_ros.nodes.recorder.listener import Listener
 from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
 
@@ -227,67 +225,3 @@ def test_bad_messages_cost_their_steps_and_not_the_node(rig):
     assert sum(rig.status()["dropped"].values()) == 4
     noted = lambda: sum(ReplayBuffer.open(rig.path).info()["dropped_steps"].values())  # noqa: E731
     wait_for(lambda: noted() == 4, "the counts to be safe from a kill", 30)
-
-
-def test_a_mark_waits_for_the_steps_that_a_first_press_holds_back(rig):
-    config = {
-        "step": {"rate": 10_000, "trigger": "state"},
-        "observation": {"state": {"topic": "state", "max_age": 60}},
-        "action": "action",
-        "events": {"collision": "collision"},
-    }
-    rig.start(config).advertise(
-        {name: DEFAULT_TOPICS[name] for name in ("state", "action", "collision")}
-    )
-
-    def drive(states):
-        for state in states:
-            rig.publish("action", state)
-            rig.publish("state", state)
-            rig.status()
-
-    drive(range(12))
-    rig.wait_for_steps(10)
-    rig.publish("collision", True)
-    drive(range(12, 30))
-    wait_for(lambda: rig.status()["topics"][f"{rig.namespace}/state"]["messages"] == 30, "states")
-    assert rig.call("mark", Named, name="odd").success
-    assert not rig.call("mark", Named, name="odd noise").success
-    rig.stop()
-    (marked,) = itertools.compress((rows := rig.rows())["next_state"], rows["odd"])
-    assert marked >= 28
-
-
-def test_running_episodes_by_hand(rig):
-    rig.start(
-        LOCKSTEP | {"episode": {"start": "manual"}, "rare": {"before": 1, "after": 0}}
-    ).advertise()
-    assert not rig.call("mark", Named).success
-    rig.steps(0, 3)
-    assert rig.call("start_episode").success
-    rig.steps(10, 13)
-    rig.wait_for_steps(3)
-    assert rig.call("mark", Named, name="odd noise").message.startswith(
-        "event name 'odd noise' must"
-    )
-    assert rig.call("mark", Named, name="odd").success
-    assert rig.call("set_provenance", SetProvenance, key="task", value="fetch").success
-    assert rig.call("terminate_episode").success
-    rig.steps(13, 16, reset=False)
-    rig.call("start_episode")
-    rig.steps(20, 22)
-    assert rig.call("discard_episode").message.startswith("episode 1 ")
-    rig.call("pause")
-    rig.call("start_episode")
-    rig.steps(30, 32)
-    assert rig.status()["state"] == "paused"
-    rig.call("resume")
-    rig.steps(40, 42)
-    rig.call("end_episode")
-    assert json.loads(rig.call("snapshot", Named, name="v1").message)["transitions"] == 8
-    assert not rig.call("snapshot", Named, name="../v2").success
-    assert_paired(rows := rig.rows(), [11, 12, 13, 14, 21, 22, 41, 42])
-    assert list(itertools.compress(rows["next_state"], rows["rare"])) == [12, 13]
-    assert list(itertools.compress(rows["next_state"], rows["terminated"])) == [14]
-    batch = rig.client(snapshot="v1", where={"task": "fetch"}).sample(200)
-    assert set(batch["reward"]) == {14, 41, 42}

@@ -19,7 +19,7 @@ def deliver(
     hosts=None,
 ):
     """Publish ten seconds of steps, and poll every 10 ms as the node does."""
-    arrivals = Arrivals(recording.recorder.input, recording.recorder, ns(0.25))
+    arrivals = Arrivals(recording.recorder.input, recording.recorder.tally, ns(0.25))
     queue = []
     for sequence, state in enumerate(range(STEPS + 1), 1):
         time = 100 + state / 10

@@ -2,8 +2,10 @@
 
 import itertools
 import random
+import re
 
 import pytest
+from ruamel.yaml import YAML
 
 from replay_buffer_ros.steps.items import Loss, Start
 
@@ -12,6 +14,9 @@ from support.messages import flag, ns, number, vector
 ORDERS = list(itertools.permutations(["state", "reward", "collision", "terminated"]))
 PACES = {"10 Hz": (10, 0.1), "lockstep": (None, 0.0003), "slow lockstep": (None, 0.1)}
 LENGTH = 4
+OUTCOMES = ("reward", "collision", "terminated")
+TICKING = [100 * episode + step for episode in range(3) for step in range(1, 8)]
+yaml = YAML(typ="safe")
 
 
 def episodes(orders, pause, answer_after, sparse=False, answers_final=False):
@@ -54,28 +59,39 @@ def assert_right(rows, count):
     assert not any(rows["truncated"])
 
 
-@pytest.mark.parametrize("pace", PACES)
-@pytest.mark.parametrize("answer_after", [0, 1, 3])
+def assert_none_wrong(rows):
+    following = rows.get("next_state", [])
+    assert rows.get("reward", []) == following == [state + 1 for state in rows.get("state", [])]
+    assert rows.get("action", []) == [state - 0.5 for state in following]
+    assert rows.get("collision", []) == [state % 2 == 0 for state in following]
+    assert rows.get("terminated", []) == [state % 10 == LENGTH for state in following]
+
+
+# In lockstep, the policy must let the whole burst pass.
+ANSWERS = [("10 Hz", 0), ("10 Hz", 1), *((pace, 3) for pace in PACES)]
+
+
+@pytest.mark.parametrize(("pace", "answer_after"), ANSWERS)
+@pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_all_orders_give_the_same_rows(bench, pace, answer_after, shuffled):
+def test_all_orders_give_the_same_rows(bench, pace, answer_after, sparse, shuffled):
     rate, pause = PACES[pace]
     orders = random.Random(answer_after).sample(ORDERS, 24) if shuffled else ORDERS
-    recording = bench(step={"rate": rate}).play([Start("state", ns(99), fresh=True)], in_order=True)
-    assert_right(recording.play(episodes(orders, pause, answer_after)).rows(), 24)
+    recording = bench(step={"rate": rate}).play(episodes(orders, pause, answer_after, sparse))
+    assert_right(recording.rows(), 24)
     assert not recording.dropped
 
 
-@pytest.mark.parametrize("pace", PACES)
-@pytest.mark.parametrize("answer_after", [0, 3])
-def test_flags_that_are_published_only_when_true(bench, pace, answer_after):
-    rate, pause = PACES[pace]
-    for order in ORDERS[::2]:
-        recording = bench(step={"rate": rate}).play(
-            [Start("state", ns(99), fresh=True)], in_order=True
-        )
-        assert_right(
-            recording.play(episodes([order] * 3, pause, answer_after, sparse=True)).rows(), 3
-        )
+@pytest.mark.parametrize("pace", ["lockstep", "slow lockstep"])
+def test_in_lockstep_an_answer_in_the_middle_of_a_burst_is_dropped_and_named(bench, pace):
+    for order in (each for each in ORDERS if each[-1] != "state"):
+        messages = list(episodes([order] * 4, PACES[pace][1], answer_after=0))
+        recording = bench(step={"rate": None}).play(messages)
+        assert_none_wrong(recording.rows())
+        assert "`step: {outcome: after_state}`" in recording.recorder.tally.advice()[0]
+        if order[0] == "state":
+            step = {"rate": None, "outcome": "after_state"}
+            assert_right(bench(step=step).play(messages).rows(), 4)
 
 
 @pytest.mark.parametrize("order", [ORDERS[0], ORDERS[-1]])
@@ -100,7 +116,8 @@ def test_a_missing_reward_is_a_dropped_step_and_shifts_nothing(bench, order, pac
     messages = [
         m for m in episodes([order] * 2, pause, 0) if m[1] != "reward" or m[2].data != state
     ]
-    recording = bench(step={"rate": rate})
+    outcome = "after_state" if order[0] == "state" else "before_state"
+    recording = bench(step={"rate": rate, "outcome": "auto" if rate else outcome})
     rows = recording.play(messages).rows()
     assert (
         rows["reward"]
@@ -114,18 +131,15 @@ def test_a_missing_reward_is_a_dropped_step_and_shifts_nothing(bench, order, pac
 @pytest.mark.parametrize("topic", ["state", "action", "reward", "collision", "terminated"])
 @pytest.mark.parametrize("lost", [5, 6, 7])
 def test_nothing_is_paired_across_a_lost_message(bench, order, topic, lost):
-    messages = list(episodes([order] * 4, 0.0003, 0))
+    messages = list(episodes([order] * 4, 0.0003, 3))
     on_topic = [index for index, each in enumerate(messages) if each[1] == topic]
     del messages[on_topic[lost]]
     messages.insert(on_topic[lost - 1] + 1, Loss(topic, ns(messages[on_topic[lost - 1]][0])))
     recording = bench(step={"rate": None})
     rows = recording.play([Start("state", ns(99), fresh=True), *messages], in_order=True).rows()
-    assert rows["reward"] == rows["next_state"] == [state + 1 for state in rows["state"]]
-    assert rows["action"] == [state + 0.5 for state in rows["state"]]
-    assert rows["collision"] == [state % 2 == 0 for state in rows["next_state"]]
-    assert rows["terminated"] == [state % 10 == LENGTH for state in rows["next_state"]]
+    assert_none_wrong(rows)
     assert 11 <= len(rows["state"]) <= 16 - (topic != "state")
-    assert recording.dropped["lost message"]
+    assert recording.dropped["lost message"] or (topic, lost) == ("state", 5)  # a reset state
 
 
 def test_several_rewards_in_a_burst_are_summed(bench):
@@ -170,14 +184,12 @@ def ticking(lags, pause=0.1, rate=10):
         ({"action": 1e-4, "reward": 2e-4, "collision": 3e-4, "terminated": 4e-4}, 1, 1),
         ({"reward": -1e-4, "action": 0.002, "collision": 0.005, "terminated": 0.005}, 2, 10),
         ({"reward": -1e-4, "action": 0.002, "collision": 0.005, "terminated": 0.005}, 0.003, 10),
-        ({"reward": 0.03, "action": 0.045, "collision": 0.03, "terminated": 0.03}, 0.1, 10),
     ],
     ids=[
         "one timer",
         "one timer at 1 Hz",
         "a monitor",
         "a monitor and a quick reset",
-        "slow, but before the answer",
     ],
 )
 @pytest.mark.parametrize("from_the_start", [False, True])
@@ -193,20 +205,6 @@ def test_scripts_that_publish_every_topic_with_every_state(
     assert not recording.dropped
 
 
-def test_a_reward_that_may_rate_the_last_state_gets_a_warning(bench):
-    recording = bench().play(ticking({"action": 0.002, "reward": 0.03}))
-    recording.rows()
-    assert "30 ms after each state" in recording.warnings[0]
-
-
-def test_a_slow_end_flag_still_keeps_the_reset_out_of_the_episode(bench):
-    rows = bench().play(ticking({"reward": -1e-4, "action": 0.002, "terminated": 0.04})).rows()
-    assert rows["next_state"] == [
-        100 * episode + step for episode in range(3) for step in range(1, 8)
-    ]
-    assert rows["terminated"] == [state % 100 == 7 for state in rows["next_state"]]
-
-
 def test_a_reward_that_comes_a_step_late_is_not_added_to_the_next(bench):
     messages = ticking({"reward": 1e-3, "action": 2e-3})
     late = [
@@ -217,11 +215,75 @@ def test_a_reward_that_comes_a_step_late_is_not_added_to_the_next(bench):
     assert rows["reward"][:3] == [1, 2, 5]
 
 
-def test_a_reward_that_crosses_the_end_of_the_burst_is_not_counted_twice(bench):
+def test_a_reward_that_is_sometimes_too_late_for_the_burst_is_never_misplaced(bench):
     messages = [
         (time - 0.002 * (topic == "reward" and message.data >= 3), topic, message)
         for time, topic, message in ticking({"reward": 0.021, "action": 2e-3})
     ]
     recording = bench().play(messages)
-    assert recording.rows()["reward"][:4] == [0, 1, 4, 5]
-    assert recording.dropped["late message"] == 1
+    rows = recording.rows()
+    assert rows.get("reward") == rows.get("next_state")
+    assert recording.dropped["ambiguous timing"] + len(rows.get("reward", ())) == 21
+
+
+@pytest.mark.parametrize("answer", [0.002, 0.045])
+def test_late_reports_are_dropped_and_named_and_then_paired_by_their_delay(bench, answer):
+    messages = list(ticking({"action": answer} | dict.fromkeys(OUTCOMES, 0.03)))
+    recording = bench().play(messages)
+    assert not recording.rows()
+    assert "write `reward: {topic: reward, delay: 0.04}`" in recording.warnings[0]
+    assert "`events: {collision: {topic: collision, delay: 0.04}}`" in "".join(recording.warnings)
+    reward, collision, terminated = ({"topic": name, "delay": 0.04} for name in OUTCOMES)
+    declared = bench(
+        reward=reward, events={"collision": collision}, episode={"terminated": terminated}
+    )
+    rows = declared.play(messages).rows()
+    assert rows["reward"] == rows["next_state"] == TICKING
+    assert rows["terminated"] == rows["collision"] == [state % 100 == 7 for state in TICKING]
+
+
+def test_a_late_end_with_no_delay_still_keeps_the_reset_out_of_the_episode(bench):
+    recording = bench().play(ticking({"reward": -1e-4, "action": 0.002, "terminated": 0.04}))
+    rows = recording.rows()
+    assert rows["next_state"] == [state + 1 for state in rows["state"]]
+    assert not any(rows["terminated"])
+    assert 7 not in rows["next_state"]
+    assert "`episode: {terminated: {topic: terminated, delay: 0.05}}`" in recording.warnings[0]
+
+
+@pytest.mark.parametrize("rate", [20, 30, 50])
+def test_thinned_states_that_are_rated_late_get_the_line_that_makes_them_right(bench, rate):
+    chance, messages = random.Random(rate), []
+    for state in range(30 * rate):
+        time = 100 + state / rate
+        messages += [(time, "state", vector(state)), (time + 0.002, "action", vector(state))]
+        messages.append((time + chance.uniform(0.01, 0.03), "reward", number(state)))
+    recording = bench().play(messages)
+    assert not recording.rows()
+    (advice,) = recording.recorder.tally.advice()
+    rows = bench(yaml.load(re.search("`(.*)`", advice)[1])).play(messages).rows()
+    passed = zip(rows["state"], rows["next_state"], strict=True)
+    assert rows["reward"] == [sum(range(int(x) + 1, int(last) + 1)) for x, last in passed]
+    assert len(rows["reward"]) >= 298
+
+
+def test_a_lockstep_reward_may_come_long_before_its_state(bench):
+    lags = {"action": 0.003} | dict.fromkeys(OUTCOMES, -0.06)
+    rows = (
+        bench(step={"rate": None})
+        .play(m for m in ticking(lags) if m[1] != "action" or m[2].data[0] % 100 < 7)
+        .rows()
+    )
+    assert rows["reward"] == rows["next_state"] == TICKING
+
+
+def test_a_terminal_bonus_is_summed_although_the_reset_follows_at_once(bench):
+    messages = list(episodes(ORDERS[-1:] * 3, 0.1, 0))
+    bonuses = [
+        (t + 1e-5, topic, number(100))
+        for t, topic, m in messages
+        if topic == "reward" and m.data % 10 == LENGTH
+    ]
+    rows = bench().play(messages + bonuses).rows()
+    assert rows["reward"] == [s + 100 * (s % 10 == LENGTH) for s in rows["next_state"]]
+    assert sum(rows["terminated"]) == 3

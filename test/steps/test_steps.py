@@ -2,13 +2,15 @@
 
 import itertools
 import random
+import re
 import shutil
 
 import numpy as np
 import pytest
+from ruamel.yaml import YAML
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.steps.items import Control, Handover, Loss
+from replay_buffer_ros.steps.items import Handover, Label, Loss
 
 from support.buffers import fingerprint
 from support.messages import build, flag, header, ns, number, raw_image, vector
@@ -56,8 +58,7 @@ def test_a_fast_state_is_thinned_to_ten_steps_a_second(bench, policy_rate):
     messages += stream("action", policy_rate, 100.002, 110)
     recording = bench().play((t + jitter.uniform(0, 0.001), *rest) for t, *rest in messages)
     rows = recording.rows()
-    assert len(rows["state"]) == 99
-    assert set(rows["reward"]) == {10}
+    assert rows["reward"] == [10] * 99 + [9]  # the last state is kept too
     assert np.subtract(rows["action"], rows["state"]) == pytest.approx(0.002)
     assert not recording.dropped
 
@@ -213,9 +214,9 @@ def test_losses_on_a_sensor_do_not_pile_up(bench):
     recording = bench(GRID)
     for message in stream("/x", 50, 100, 150):
         recording.play([message, Loss("/x", ns(message[0]) + 1)], in_order=True)
-    (track,) = recording.recorder.assembler.builder.readings
-    assert len(track._losses) <= 1000
-    assert track.blind(ns(100), ns(100.01))
+    (track,) = recording.recorder.timeline.sensors
+    assert len(track.holes) <= 1000
+    assert track.has_hole(ns(149.9), ns(149.91))
 
 
 @pytest.mark.parametrize("item", [(101, "/v", vector(1, 2)), Loss("/v", ns(101))])
@@ -299,7 +300,7 @@ def test_a_latched_goal_and_policy_version_are_used(bench):
         (99, "/v", build("std_msgs/String", data="a"), True),
     ]
     recording = bench(config).play(messages + robot(end=101))
-    recording.play([Control(ns(101.02), labels={"policy_version": "b"})], in_order=True)
+    recording.play([Label(ns(101.02), "policy_version", "b")], in_order=True)
     rows = recording.play(
         stream("/x", 50, 101.035, 102.035) + stream("/cmd", 10, 101.03, 102)
     ).rows()
@@ -425,13 +426,13 @@ def test_a_full_disk_pauses_loudly_and_recording_resumes(bench, monkeypatch):
     assert recording.dropped["disk full"] + len(rows["x"]) == 20 - recording.dropped["no action"]
 
 
-def test_rewards_at_the_step_rate_are_paired_by_count_with_a_fast_state(bench):
-    jitter = random.Random(0)
+def test_rewards_at_the_step_rate_beside_a_fast_trigger_need_their_delay(bench):
     messages = stream("state", 100, 100, 110) + stream("action", 10, 100.035, 110)
-    messages += stream("reward", 10, 100.035, 110, lambda _: number(1))
-    recording = bench().play((t + jitter.gauss(0, 0.001), *rest) for t, *rest in messages)
-    assert recording.rows()["reward"] == [1] * 99
-    assert not recording.dropped
+    messages = jittered(messages + stream("reward", 10, 100.035, 110, lambda _: number(1)))
+    recording = bench().play(messages)
+    assert set(recording.rows().get("reward", ())) <= {1}
+    line = YAML(typ="safe").load(re.search("`(.*)`", recording.warnings[0])[1])
+    assert bench(line).play(messages).rows()["reward"] == [1] * 99
 
 
 @pytest.mark.parametrize(("phase", "lag"), [(0.03, 0.005), (0.097, 0.005), (0.001, -0.002)])
@@ -451,7 +452,7 @@ def jittered(messages):
 def test_jitter_around_the_tick_gives_each_step_one_reward(bench):
     messages = robot(100, 110) + jittered(stream("/r", 10, 100, 110.05, lambda _: number(1)))
     recording = bench(GRID, reward="/r").play(messages)
-    assert recording.rows()["reward"][4:] == [1] * 96
+    assert recording.rows()["reward"] == [1] * 100
     assert not recording.dropped
 
 
@@ -513,7 +514,7 @@ def test_frames_do_not_pile_up_while_a_simulator_is_paused(bench, step):
     messages = stream("/clock", 10, 100, 101, clock) * ("clock" in step) + robot(end=101)
     recording = bench(GRID, step=step, observation={"x": "/x", "cam": "/cam"})
     recording.play(messages + stream("/cam", 30, 100, 200))
-    assert max(len(track.pending) for track in recording.recorder.assembler.builder.tracks) < 400
+    assert max(len(each.messages) for each in recording.recorder.timeline.sensors) < 400
 
 
 def test_a_held_command_can_time_out(bench):

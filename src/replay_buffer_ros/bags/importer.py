@@ -1,9 +1,12 @@
 """Feed bags through the recorder."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -12,9 +15,12 @@ from replay_buffer_ros.config.models import Config, absolute
 from replay_buffer_ros.errors import DiskFullError, InvalidInputError, UnusableError, suggest
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.recording.target import TargetBuffer
+from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.signals.message import Message
+from replay_buffer_ros.signals.shapes import SHAPE_SAMPLES, settle_shape
 from replay_buffer_ros.steps.clocks import CLOCK_TOPIC
-from replay_buffer_ros.steps.questions import unknown_shapes
+from replay_buffer_ros.steps.items import SECOND
+from replay_buffer_ros.steps.series import Values
 
 Warn = Callable[[str], None]
 
@@ -26,6 +32,9 @@ class BagResult:
     already_stored: int = 0
     episodes: int = 0
     repeated_share: float = 0.0
+    unused_commands: int = 0
+    advice: list[str] = field(default_factory=list)
+    routine: set[str] = field(default_factory=set)  # reasons that were only waited on
     dropped: dict[str, int] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
 
@@ -119,8 +128,10 @@ def _check_room(bags: dict[str, Bag], config: Config, destination: TargetBuffer)
 def _most_steps(bag: Bag, config: Config) -> float:
     if config.trigger is not None:
         return bag.topics[absolute(config.observation[config.trigger][0].topic)].count
+    if config.step.by:
+        return bag.topics[absolute(config.action[0].topic)].count
     if config.step.clock != "source":
-        return float("inf")
+        return math.inf
     return bag.duration_ns / (config.step.period_ns or 1) + 1
 
 
@@ -130,16 +141,22 @@ def _run(
     recorder = _replay(bag, config, destination, skip)
     recorder.note_drops(**note)
     tally = recorder.tally
-    return BagResult(bag.path, already_stored=skip, problems=tally.problems, **tally.to_json())
+    return BagResult(
+        bag.path,
+        already_stored=skip,
+        problems=tally.problems,
+        routine=tally.routine,
+        advice=tally.advice(math.inf),
+        **tally.to_json(),
+    )
 
 
 def _replay(bag: Bag, config: Config, destination: TargetBuffer | None, skip: int) -> Recorder:
-    recorder = Recorder(config, destination, lambda _: None)  # the summary says it once
+    # Nothing is logged, since the summary says it once.
+    recorder = Recorder(config, destination, lambda _: None, has_services=False)
     recorder.skip = skip
-    recorder.manual &= config.episode.start_topic is not None  # a bag has no service calls
-    recorder.stop_episode()
     sources: dict[str, list[tuple[str, Callable[[bytes], object], bool]]] = {}
-    for topic in (*recorder.assembler.topics, *([CLOCK_TOPIC] * (config.step.clock == "sim"))):
+    for topic in (*recorder.topics, *([CLOCK_TOPIC] * (config.step.clock == "sim"))):
         if (name := absolute(topic)) in bag.topics:
             try:
                 sources.setdefault(name, []).append(
@@ -147,19 +164,18 @@ def _replay(bag: Bag, config: Config, destination: TargetBuffer | None, skip: in
                 )
             except UnusableError as error:
                 raise InvalidInputError(f"{bag.path}: {error}") from None
-    for question in unknown_shapes(recorder.assembler.builder):
-        if (name := absolute(question.topic)) in sources and bag.topics[name].count > 1:
-            question.read_ahead(
-                Message(question.topic, time, data, sources[name][0][1])
-                for time, _, data in bag.messages([name])
-            )
+    line = recorder.timeline
+    parts: list[Values[Any]] = [*line.sensors, *line.action, *line.proposal]
+    for series in parts:
+        if (name := absolute(series.topic)) in sources and series.extract.shape is None:
+            _read_shape_ahead(bag, name, series.extract)
     total, feed = sum(bag.topics[name].count for name in sources), recorder.input.feed
     progress = tqdm(
         bag.messages(sources), bag.path.name, total, unit=" messages", leave=False, disable=None
     )
-    for time, name, data in progress:
+    for time, name, data in progress:  # a bag shows no losses, but in lockstep neither does time
         for topic, decode, latched in sources[name]:
-            feed(Message(topic, time, data, decode, latched))
+            feed(Message(topic, time, data, decode, latched, numbered=line.lockstep))
         if recorder.disk_full:  # unlike a robot, a bag can wait
             break
     else:
@@ -169,9 +185,19 @@ def _replay(bag: Bag, config: Config, destination: TargetBuffer | None, skip: in
     return recorder
 
 
+def _read_shape_ahead(bag: Bag, name: str, extractor: Extractor) -> None:
+    """For a topic that is too slow for its first messages to be waited for."""
+    decode, found = bag.decoder(name), islice(bag.messages([name]), SHAPE_SAMPLES)
+    first = [Message(name, time, data, decode) for time, _, data in found]
+    if first and first[-1].time - first[0].time > SECOND:
+        settle_shape(extractor, first)
+
+
 def _checked(result: BagResult) -> BagResult:
     if not result.steps:
         causes = sorted(result.problems, key=lambda reason: -result.dropped.get(reason, 0))
-        why = "; ".join(result.problems[reason] for reason in causes[:3])
+        why = "; ".join(
+            dict.fromkeys([*result.advice, *map(result.problems.__getitem__, causes[:3])])
+        )
         raise InvalidInputError(f"{result.path} gives no steps: {why or 'it is too short'}")
     return result

@@ -96,10 +96,14 @@ def import_(arguments: Namespace) -> None:
         if new:
             rows.append(("episodes", f"{result.episodes:,}"))
             rows.append(("repeated observations", f"{result.repeated_share:.0%} of steps"))
-        rows += [
-            (f"dropped: {reason}", f"{result.dropped.get(reason, 0):,} steps; last: {detail}")
-            for reason, detail in result.problems.items()
-            if result.dropped.get(reason) or reason != "no observation"
-        ]
+            if result.unused_commands:
+                rows.append(("commands in no step", f"{result.unused_commands:,}"))
+        for reason, detail in result.problems.items():
+            if count := result.dropped.get(reason):
+                last = "" if detail in result.advice else f"; last: {detail}"
+                rows.append((f"dropped: {reason}", f"{count:,} steps{last}"))
+            elif reason not in result.routine:
+                rows.append((f"warning: {reason}", detail))
+        rows += [("advice", text) for text in result.advice]
         print(f"{result.path}\n{indent(format_table(rows), '  ')}")
         sys.stdout.flush()

@@ -1,5 +1,6 @@
 """The config that recording and import share. docs/config.md describes every key."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -113,6 +114,12 @@ class Section(BaseModel):
                 raise ConfigKeyError((key,), f"unknown key {key!r}; {hint}")
         return given
 
+    def refuse(self, *keys: str, because: str, under: tuple[str, ...] = ()) -> None:
+        """For keys that would otherwise be ignored."""
+        for key in keys:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ConfigKeyError((*under, key), f"{key} has no effect here: {because}")
+
     def _one_of(self, *keys: str) -> None:
         if sum(getattr(self, key) is not None for key in keys) != 1:
             raise InvalidInputError(f"give exactly one of {', '.join(keys)}")
@@ -159,6 +166,13 @@ class Command(Signal):
 
     when_silent: WhenSilent = "drop"
     timeout: Seconds | None = None
+    delay: ShortSeconds | None = None
+
+    @model_validator(mode="after")
+    def _timeout_is_used(self) -> Self:
+        if self.when_silent != "hold":
+            self.refuse("timeout", because="only a held command times out")
+        return self
 
 
 class Flag(Section):
@@ -167,18 +181,22 @@ class Flag(Section):
     topic: Topic
     fields: Fields = []
     hold: Seconds | None = None
+    delay: ShortSeconds | None = None
 
 
 class Event(Section):
     topic: Topic | None = None
     fields: Fields = []
     hold: Seconds | None = None
+    delay: ShortSeconds | None = None
     when: str | None = None
     function: Function | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         self._one_of("topic", "when", "function")
+        if self.topic is None:
+            self.refuse("fields", "hold", "delay", because="this event is computed")
         return self
 
 
@@ -186,6 +204,7 @@ class Reward(Section):
     topic: Topic | None = None
     fields: Fields = []
     when_silent: WhenSilent = "drop"
+    delay: ShortSeconds | None = None
     expression: str | None = None
     function: Function | None = None
     version: str | None = None
@@ -193,12 +212,15 @@ class Reward(Section):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         self._one_of("topic", "expression", "function")
+        if self.topic is None:
+            self.refuse("fields", "when_silent", "delay", because="this reward is computed")
         return self
 
 
 class Stepping(Section):
     rate: Annotated[Number, Field(ge=0.01, le=10_000)] | None = 10
     trigger: str | None = None
+    by: Literal["action"] | None = None
     clock: Literal["source", "header", "sim"] = "source"
     lateness: ShortSeconds = 0.25
     burst: ShortSeconds = 0.02
@@ -217,6 +239,15 @@ class Episode(Section):
     max_steps: Count | None = None
     start: Literal["auto", "manual"] = "auto"
     start_topic: Flag | None = None
+
+    @model_validator(mode="after")
+    def _flags_are_instants(self) -> Self:
+        for name in ("terminated", "truncated", "start_topic"):
+            if flag := getattr(self, name):
+                flag.refuse("hold", because=f"{name} is an instant, not a level", under=(name,))
+        if self.start_topic:
+            self.start_topic.refuse("delay", because="it is no outcome", under=("start_topic",))
+        return self
 
 
 class Intervention(Section):
@@ -271,7 +302,8 @@ class Config(Section):
             if value is not None or key in ("reward", "observation")
         }
         if "observation" not in given and isinstance(step := given.get("step", {}), Mapping):
-            return {**_DEFAULT_TOPICS, **given, "step": {"trigger": "state", **step}}
+            trigger = None if step.get("by") else "state"
+            return {**_DEFAULT_TOPICS, **given, "step": {"trigger": trigger, **step}}
         return given
 
     @model_validator(mode="after")
@@ -279,7 +311,10 @@ class Config(Section):
         _at(("rare",), Protection.parse, self.rare)
         _at(("buffer",), lambda: Settings.parse(**self.settings))
         _at(("provenance",), plain_json, "provenance", self.provenance)
-        if (trigger := self.step.trigger) is not None:
+        self._check_action_keys()
+        if self.step.by:
+            self.step.refuse("trigger", because="commands make the steps", under=("step",))
+        elif (trigger := self.step.trigger) is not None:
             _at(("step", "trigger"), check_choice, "observation", trigger, self.observation)
         elif self.step.rate is None and len(self.observation) > 1:
             raise ConfigKeyError(("step", "rate"), "with no rate, trigger must name an observation")
@@ -299,10 +334,65 @@ class Config(Section):
             _at(("reward", "expression"), Expression, text, self.observation, known)
         return self
 
+    def _check_action_keys(self) -> None:
+        leading = self.action[:1] if self.step.by else []
+        for part in leading:
+            part.refuse("when_silent", because="each step has this command", under=("action",))
+        reason = "it is for the action's first topic, with step.by: action"
+        for part in self.action[len(leading) :]:
+            part.refuse("delay", because=reason, under=("action",))
+        for part in (self.intervention and self.intervention.proposal) or ():
+            part.refuse("delay", because=reason, under=("intervention", "proposal"))
+
     @property
     def trigger(self) -> str | None:
-        """The observation whose messages make the steps; None for a fixed grid."""
-        return self.step.trigger or (None if self.step.rate else next(iter(self.observation)))
+        """The observation whose messages make the steps; None for a grid, or steps by action."""
+        step = self.step
+        return step.trigger or (None if step.rate or step.by else next(iter(self.observation)))
+
+    def outcomes(self) -> dict[str, Reward | Event | Flag]:
+        """The topics that report on a step, as reward, terminated, truncated or events.<name>."""
+        found = {
+            "reward": self.reward,
+            "terminated": self.episode.terminated,
+            "truncated": self.episode.truncated,
+            **{f"events.{name}": event for name, event in self.events.items()},
+        }
+        if self.intervention:
+            found["events.intervention"] = self.intervention.control
+        return {key: each for key, each in found.items() if each and each.topic}
+
+    def delay_of(self, outcome: Reward | Event | Flag) -> float | None:
+        """In seconds. Infinity is until the next state, and None leaves it to the rules."""
+        by_order = {"auto": None, "before_state": 0, "after_state": math.inf}[self.step.outcome]
+        return by_order if outcome.delay is None else outcome.delay
+
+    def hold_of(self, flag: Reward | Event | Flag) -> float | None:
+        """Who is in control lasts until it changes, unless the config says otherwise."""
+        is_control = self.intervention and flag is self.intervention.control
+        hold: float | None = getattr(flag, "hold", None)
+        return math.inf if hold is None and is_control else hold
+
+    def pairing(self) -> str:
+        """How messages were placed in steps, with the defaults filled in."""
+        step = self.step
+        if self.trigger is None:
+            parts = [f"by action, delay {self.action[0].delay or 0:g}" if step.by else "grid"]
+        else:
+            parts = [f"{'trigger' if step.rate else 'lockstep on'} {self.trigger}"]
+        default = "0" if self.trigger is None else f"{step.burst:g} (burst)"
+        default = "to the next action" if self.trigger and not step.rate else default
+        for key, outcome in self.outcomes().items():
+            delay, hold = self.delay_of(outcome), self.hold_of(outcome)
+            text = (
+                default
+                if delay is None
+                else "to the next state"
+                if delay == math.inf
+                else f"{delay:g}"
+            )
+            parts.append(f"{key} delay {text}" + ("" if hold is None else f", hold {hold:g}"))
+        return "; ".join(parts)
 
     @property
     def event_names(self) -> list[str]:
@@ -330,6 +420,7 @@ class Config(Section):
         """The user's provenance, and the definitions that may change between runs."""
         events = {name: _source_text(event, event.when) for name, event in self.events.items()}
         described = {"event_definitions": "; ".join(f"{n} = {text}" for n, text in events.items())}
+        described["pairing"] = self.pairing()
         if reward := self.reward:
             # A reward changes with the events that it reads, and with those that they read.
             definition = _source_text(reward, reward.expression)

@@ -11,7 +11,7 @@ from replay_buffer_ros import __version__
 from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.signals.extractor import Extractor
-from replay_buffer_ros.steps.builder import Step
+from replay_buffer_ros.steps.pair import Step
 from replay_buffer_ros.store import (
     Array,
     ReplayBuffer,
@@ -110,6 +110,7 @@ class TargetBuffer:
         return self.buffer
 
     def _columns(self, step: Step) -> dict[str, Any]:
+        assert step.action is not None
         proposal = (np.result_type(step.action, np.float32), step.action.shape)
         return {
             "observation": {
@@ -131,7 +132,7 @@ class TargetBuffer:
         return manifest.ring_limit or room
 
     def extras(self, step: Step) -> dict[str, Array] | None:
-        if not self._has_proposal:
+        if not self._has_proposal or step.action is None:
             return None
         return {
             PROPOSAL: np.full(step.action.shape, np.nan) if step.proposal is None else step.proposal

@@ -24,7 +24,7 @@ def field(path: FieldPath, message: Any) -> Array:
 
 
 def join(values: Sequence[Array]) -> Array:
-    return values[0] if len(values) == 1 else np.concatenate(values)
+    return values[0] if len(values) == 1 else np.concatenate([each.ravel() for each in values])
 
 
 def _whole_message(message: Any) -> Array:

@@ -20,6 +20,7 @@ class Message:
     decode: Callable[[Any], Any] | None = None
     latched: bool = False
     senders: frozenset[bytes] = frozenset()  # the publishers that it may have come from, if known
+    numbered: bool = False  # a loss just before it would have been noticed
     key: Key = (0, 0)
 
     @property

@@ -11,9 +11,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from replay_buffer_ros.signals.message import Message
-from replay_buffer_ros.steps.builder import Sink
 from replay_buffer_ros.steps.host_clock import HostClock
-from replay_buffer_ros.steps.items import LAST, Consumer, Item, Loss, Start
+from replay_buffer_ros.steps.items import LAST, Consumer, Item, Loss, Reporter, Start
 
 THIS_HOST = "this host"
 
@@ -40,6 +39,7 @@ class TopicHealth:
     newest: int = -LAST  # the last message's time, on its host's clock
     recent: deque[int] = field(default_factory=lambda: deque(maxlen=50))
     sequences: dict[Hashable, int] = field(default_factory=dict)
+    senders: set[bytes] = field(default_factory=set)  # that have been heard without numbers
 
     def rate(self, now: int) -> float:
         recent = [time for time in self.recent if now - time < 10 * _SECOND]
@@ -49,10 +49,10 @@ class TopicHealth:
 
 
 class Arrivals:
-    def __init__(self, consumer: Consumer, sink: Sink, lateness: int) -> None:
+    def __init__(self, consumer: Consumer, reporter: Reporter, lateness: int) -> None:
         self.topics: dict[str, TopicHealth] = {}
         self._consumer = consumer
-        self._sink = sink
+        self._reporter = reporter
         self._lateness = lateness
         # Host ids are short hashes, so even "this host" is not believed against all evidence.
         self._hosts: dict[Hashable, _Host] = {THIS_HOST: _Host(HostClock(_SECOND))}
@@ -73,18 +73,22 @@ class Arrivals:
         self,
         message: Message,
         arrival: int,
-        publisher: Hashable = None,
+        publisher: bytes | None = None,
         sequence: int | None = None,
     ) -> None:
         """Take a message whose time is its publisher's clock."""
         topic, health = message.topic, self.topics[message.topic]
         health.messages += 1
         health.recent.append(arrival)
-        self._observe_clock(message, health.host, arrival)
+        message.numbered = sequence is not None
+        # Middleware without numbers stamps a message's arrival only when we take it.
+        away = arrival - (self._last_release or arrival) > _NOTABLE_OFFSET_NS or self._stalls
+        if message.numbered or not (away or message.latched):
+            self._observe_clock(message, health.host, arrival)
         notice = self._check_sequence(message, health, publisher, sequence)
         if message.time + health.host.clock.offset < self._released and not message.latched:
             health.late += 1
-            self._sink.drop("late message", f"{topic} came later than step.lateness", 0)
+            self._reporter.warn("late message", f"{topic} came later than step.lateness")
             # It is still passed on, because an event must protect its lead-up.
             notice = Loss(topic, min(health.newest, message.time))
         if notice is not None:
@@ -100,21 +104,22 @@ class Arrivals:
             detail = (
                 f"the clock of {message.topic}'s host is {seconds:+.2f} s off; correcting for it"
             )
-            self._sink.drop("clock offset", detail, 0)
+            self._reporter.warn("clock offset", detail)
 
     @staticmethod
     def _check_sequence(
-        message: Message, health: TopicHealth, publisher: Hashable, sequence: int | None
+        message: Message, health: TopicHealth, publisher: bytes | None, sequence: int | None
     ) -> Loss | Start | None:
         if sequence is None:
             health.sequences.clear()
-            return None
+            senders = {publisher} if publisher else message.senders
+            is_restart = health.senders and not senders <= health.senders
+            health.senders |= senders
+            return Start(message.topic, message.time, fresh=True) if is_restart else None
         previous, health.sequences[publisher] = health.sequences.get(publisher), sequence
         last_heard = min(health.newest, message.time)
         if previous is None or sequence <= previous:
-            return Start(
-                message.topic, message.time if sequence == 1 else last_heard, sequence == 1
-            )
+            return Start(message.topic, message.time, fresh=sequence == 1)
         health.lost += sequence - previous - 1
         return Loss(message.topic, last_heard) if sequence > previous + 1 else None
 
@@ -171,7 +176,7 @@ class Arrivals:
         """Our own wall clock was set, so earlier times and offsets mean nothing now."""
         self._pass_on(LAST)
         self._consumer.interrupt()
-        self._sink.drop("clock jump", "the system clock was set")
+        self._reporter.drop("clock jump", "the system clock was set")
         self._released, self._last_release = -LAST, None
         self._stalls.clear()
         for host in self._hosts.values():

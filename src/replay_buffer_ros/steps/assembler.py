@@ -1,108 +1,138 @@
 """Turn time-ordered messages into steps. Live recording and bag import both use this."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
+from collections import deque
 
-from replay_buffer_ros.config.models import Config
-from replay_buffer_ros.signals.message import Message
-from replay_buffer_ros.steps.builder import Sink, StepBuilder
-from replay_buffer_ros.steps.grid import Grid
-from replay_buffer_ros.steps.items import Control, Handover, Item, Loss, Start, nanoseconds
-from replay_buffer_ros.steps.tracks import FlagTrack
-from replay_buffer_ros.steps.trigger import Trigger
+from replay_buffer_ros.signals.message import Key, Message
+from replay_buffer_ros.steps.advice import review
+from replay_buffer_ros.steps.boundaries import next_instant
+from replay_buffer_ros.steps.episodes import Episodes
+from replay_buffer_ros.steps.intake import Intake
+from replay_buffer_ros.steps.items import LAST, SECOND, Control, Item, Reporter
+from replay_buffer_ros.steps.observe import Moment, observe
+from replay_buffer_ros.steps.pair import pair
+from replay_buffer_ros.steps.timeline import EVER, NEVER, Boundary, NotYetError, Timeline
+from replay_buffer_ros.steps.trigger import next_state
 
-# A grid is not walked, tick by tick, across a longer jump of the clock.
-_JUMP_NS = 60_000_000_000
+_JUMP = 60 * SECOND  # steps are not walked, one by one, across a longer jump of the clock
+_SILENCE = 2 * SECOND  # after which the last step is stored, unless an end is expected
+_REVIEW = 2 * SECOND
 
 
 class Assembler:
-    """Topics are named as in the config. It reads no clock and touches no file."""
+    """Moves from boundary to boundary as far as the timeline allows. It reads no clock."""
 
-    def __init__(self, config: Config, sink: Sink) -> None:
-        self.builder = builder = StepBuilder(config, sink)
-        self._sink = sink
-        self._labels = config.labels
-        self._period = period = config.step.period_ns
-        spread = min(nanoseconds(config.step.burst), period // 4 if period else 1 << 62)
-        self._trigger = None if config.trigger is None else builder.observation[config.trigger][0]
-        self._steps = (
-            Grid(builder, period or 0, spread)
-            if self._trigger is None
-            else Trigger(builder, self._trigger, config.step, spread)
-        )
-        self._takers: dict[str, list[Callable[[Message], None]]] = defaultdict(list)
-        for track in builder.tracks:
-            self._takers[track.topic].append(track.add)
-        for name, topic in config.labels.items():
-            self._takers[topic].append(partial(builder.label_from, name))
-        if flag := config.episode.start_topic:
-            starter = FlagTrack("start_topic", flag.topic, flag, None)
-            self._takers[flag.topic].append(partial(self._start_on, starter))
-        self._count = 0
-        self._time: int | None = None
-        self._last_message = 0
-
-    @property
-    def topics(self) -> list[str]:
-        return list(self._takers)
-
-    def _start_on(self, track: FlagTrack, message: Message) -> None:
-        if track.says_yes(message):
-            self._sink.start_episode(message.time)
+    def __init__(self, line: Timeline, episodes: Episodes, reporter: Reporter) -> None:
+        self._line, self._episodes, self._reporter = line, episodes, reporter
+        self._intake = Intake(line, reporter)
+        self.topics = list(self._intake.takers)
+        self._next = next_state if line.config.trigger else next_instant
+        self._start: Moment | None = None
+        self._end: Moment | None = None
+        self._calls: deque[tuple[Control, Key]] = deque()
+        self._waiting = NotYetError(NEVER)
+        self._count = self._last_message = self._reviewed = 0
 
     def feed(self, item: Item) -> None:
-        if isinstance(item, Start) and self._trigger and item.topic == self._trigger.topic:
-            if self._trigger.times:  # the environment has restarted
-                self.interrupt()
-            if isinstance(self._steps, Trigger):
-                self._steps.aligned = item.fresh
-        self.advance(item.time)
-        self._count += 1
+        line = self._line
+        self._check_for_jump(item.time)
+        self._count += 2  # so that there is a key just before each
+        key = (max(item.time, line.now[0]), self._count)
+        line.now = max(line.now, key)
         if isinstance(item, Message):
-            item.key, self._last_message = (item.time, self._count), item.time
-            for take in self._takers[item.topic]:
+            if self._start is None:
+                line.stops.append(opening := (key[0] - 1, 0))
+                self._start = observe(line, Boundary(opening, blank=True))
+            item.time, item.key, self._last_message = key[0], key, key[0]
+            for take in self._intake.takers[item.topic]:
                 take(item)
-            self._steps.saw(item)
+            if (
+                key < self._waiting.until
+                and item.topic != self._waiting.topic
+                and not line.lockstep
+            ):
+                return
         elif isinstance(item, Control):
-            if item.terminate:
-                self.builder.terminate_at = item.time
-            if item.labels:
-                self.builder.label((item.time, self._count), item.labels)
-            if item.mark:
-                self._sink.mark(item.mark)
-        elif isinstance(item, Handover):
-            for flag in self.builder.flags:
-                if flag.topic == item.topic:
-                    flag.hand_over(item)
+            self._call(item, key)
         else:
-            self._note_loss(item)
+            self._intake.notice(item, key)
+        self._run()
 
-    def _note_loss(self, item: Loss | Start) -> None:
-        builder = self.builder
-        # What a flag said before we listened does not matter, but a missed reward shifts the count.
-        counted = [*builder.action, *filter(None, [builder.reward])]
-        for track in builder.tracks if isinstance(item, Loss) else () if item.fresh else counted:
-            if track.topic == item.topic:
-                track.lose(item.time)
-        unknown = [name for name, topic in self._labels.items() if topic == item.topic]
-        if unknown and isinstance(item, Loss):
-            builder.label((item.time, self._count), dict.fromkeys(unknown))
+    def _call(self, call: Control, key: Key) -> None:
+        line, ends = self._line, self._episodes.is_ending(call)
+        stop = (key[0], key[1] + 1 if line.config.trigger else LAST)
+        idle = line.lockstep and line.action[0].keys[-1:] < line.states.keys[-1:]
+        if self._start is None:
+            self._episodes.control(call, key)
+            self._episodes.interrupt()
+        elif ends or call.verb == "mark":
+            self._calls.append((call, key))
+            line.stops += [stop] if ends and idle else []  # no step is in progress to wait for
+        else:
+            self._calls.append((call, stop))
+            line.stops.append(stop)
+
+    def _check_for_jump(self, time: int) -> None:
+        line = self._line
+        if self._start and time - line.now[0] > _JUMP and not line.lockstep:
+            seconds = (time - line.now[0]) / 1e9
+            self.interrupt()
+            self._reporter.drop("gap", f"the clock jumped ahead by {seconds:.0f} s")
 
     def advance(self, time: int) -> None:
-        if self._time is not None and time - self._time > _JUMP_NS and self._trigger is None:
-            seconds = (time - self._time) / 1e9
-            self.interrupt()
-            self._sink.drop("gap", f"the clock jumped ahead by {seconds:.0f} s")
-        if self._time is None or time > self._time:
-            self._time = time
-            self._steps.advance(time)
+        self._check_for_jump(time)
+        self._line.now = max(self._line.now, (time, -1))
+        if self._line.now >= self._waiting.until:
+            self._run()
+        if time - self._last_message > _SILENCE and not self._episodes.awaits_an_end:
+            self._episodes.pause_for_silence()
 
-    def interrupt(self) -> None:
-        self._steps.finish(self._last_message)
-        self.builder.reset()
-        self._time = None
+    def _run(self, until: Key = EVER) -> None:
+        line = self._line
+        while (start := self._start) and start.at.key < until:
+            try:
+                end = self._end = self._end or observe(line, self._next(line, start.at))
+                self._obey(end.at.key)
+                step = pair(line, start, end)
+            except NotYetError as waiting:
+                self._wait(start, waiting.with_traceback(None))
+                return
+            self._episodes.take(step)
+            self._start, self._end = end, None
+            self._obey((end.at.time, end.at.key[1] + 1))
+            if abs(end.at.time - self._reviewed) > _REVIEW:
+                self._reviewed = end.at.time
+                review(line, end.at.key, self._reporter)
+            self._intake.trim(end.at.key)
+
+    def _wait(self, start: Moment, waiting: NotYetError) -> None:
+        line, self._waiting = self._line, waiting
+        if line.lockstep and not line.states.after(start.at.key):
+            self._obey((line.now[0], line.now[1] + 1))
+            self._intake.trim_frames((line.now[0] - 1, 0))  # a simulator may be paused
+        # A first press can keep its step waiting for seconds, but need not keep the one before.
+        is_long = waiting.until[0] - line.now[0] > SECOND and not line.lockstep
+        if self._end and is_long and line.action[0].between(start.at.key, self._end.at.key):
+            self._episodes.release()
+
+    def _obey(self, before: Key) -> None:
+        while self._calls and self._calls[0][1] < before:
+            self._episodes.control(*self._calls.popleft())
+
+    def _run_to(self, stop: Key) -> None:
+        line, now = self._line, self._line.now
+        line.stops.append(stop)
+        line.now = EVER
+        self._run(stop)
+        self._obey(EVER)
+        line.now, self._waiting = now, NotYetError(NEVER)
 
     def settle(self) -> None:
-        self._steps.finish(self._last_message)
-        self.builder.start = None
+        self._count += 2
+        self._run_to((self._line.now[0], self._count if self._line.config.trigger else LAST))
+
+    def interrupt(self) -> None:
+        self._run_to(max([(self._last_message, LAST), *(key for _, key in self._calls)]))
+        review(self._line, self._line.now, self._reporter)
+        self._episodes.interrupt()
+        self._intake.clear()
+        self._start = self._end = None

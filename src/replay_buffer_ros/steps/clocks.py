@@ -9,8 +9,16 @@ from replay_buffer_ros.config.field_paths import field_names
 from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.message import Message
-from replay_buffer_ros.steps.builder import Sink
-from replay_buffer_ros.steps.items import LAST, Consumer, Item, Loss, nanoseconds
+from replay_buffer_ros.steps.items import (
+    LAST,
+    Consumer,
+    Control,
+    Item,
+    Label,
+    Loss,
+    Reporter,
+    nanoseconds,
+)
 
 CLOCK_TOPIC = "/clock"
 # Headers that differ by more than this, at the same moment, are on different clocks.
@@ -25,18 +33,18 @@ def header_ns(content: Any) -> int | None:
     return stamp_ns(content.header.stamp) if "header" in field_names(content) else None
 
 
-def with_clock(config: Config, assembler: Consumer, sink: Sink) -> Consumer:
+def with_clock(config: Config, assembler: Consumer, reporter: Reporter) -> Consumer:
     if config.step.clock == "sim":
-        return SimClock(assembler, sink)
-    return HeaderClock(config, assembler, sink) if config.step.clock == "header" else assembler
+        return SimClock(assembler, reporter)
+    return HeaderClock(config, assembler, reporter) if config.step.clock == "header" else assembler
 
 
 class SimClock:
     """Gives each item the last `/clock` value that was published before it."""
 
-    def __init__(self, consumer: Consumer, sink: Sink) -> None:
+    def __init__(self, consumer: Consumer, reporter: Reporter) -> None:
         self._consumer = consumer
-        self._sink = sink
+        self._reporter = reporter
         self._now: int | None = None
         self._standing: dict[str, Item] = {}
 
@@ -46,8 +54,11 @@ class SimClock:
         elif self._now is not None:
             item.time = self._now
             self._consumer.feed(item)
+        elif isinstance(item, Control | Label):
+            item.time = 0
+            self._consumer.feed(item)
         elif isinstance(item, Message):
-            self._sink.drop("no clock", f"waiting for {CLOCK_TOPIC}", 0)
+            self._reporter.warn("no clock", f"waiting for {CLOCK_TOPIC}")
             if item.latched:
                 self._standing[item.topic] = item
 
@@ -55,11 +66,11 @@ class SimClock:
         try:
             now = stamp_ns(message.content.clock)
         except (UnusableError, AttributeError):
-            self._sink.drop("bad message", f"{CLOCK_TOPIC} does not carry a Clock", 0)
+            self._reporter.warn("bad message", f"{CLOCK_TOPIC} does not carry a Clock")
             return
         if self._now is not None and now < self._now:
             self._consumer.interrupt()
-            self._sink.drop("clock jump", f"{CLOCK_TOPIC} went back to {now / 1e9:.3f} s")
+            self._reporter.drop("clock jump", f"{CLOCK_TOPIC} went back to {now / 1e9:.3f} s")
         self._now = now
         self._consumer.advance(now)
         while self._standing:
@@ -78,9 +89,9 @@ class SimClock:
 class HeaderClock:
     """Orders by header stamp. A message without a header takes the newest stamp so far."""
 
-    def __init__(self, config: Config, consumer: Consumer, sink: Sink) -> None:
+    def __init__(self, config: Config, consumer: Consumer, reporter: Reporter) -> None:
         self._consumer = consumer
-        self._sink = sink
+        self._reporter = reporter
         self._lateness = nanoseconds(config.step.lateness)
         self._need_headers = {part.topic for parts in config.observation.values() for part in parts}
         self._waiting: list[tuple[int, int, Item]] = []
@@ -92,11 +103,14 @@ class HeaderClock:
 
     def feed(self, item: Item) -> None:
         stamp = None
+        if isinstance(item, Control) and self._newest is None:
+            self._consumer.feed(replace(item, time=0))
+            return
         if isinstance(item, Message):
             try:
                 stamp = self._stamp(item)
             except UnusableError as error:
-                self._sink.drop(error.reason, str(error), 0)
+                self._reporter.warn(error.reason, str(error))
                 return
         self._unstamped.append(item)
         if stamp is not None:
@@ -120,7 +134,7 @@ class HeaderClock:
             return None
         if topic in self._latest and stamp < self._latest[topic][0] - max(self._lateness, 10**9):
             self.interrupt()
-            self._sink.drop(
+            self._reporter.drop(
                 "clock jump", f"the headers of {topic} went back to {stamp / 1e9:.3f} s"
             )
         self._latest[topic] = (stamp, message.time)

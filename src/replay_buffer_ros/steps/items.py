@@ -1,11 +1,13 @@
 """What is fed to the assembler: messages, and notices that belong between them."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
 
 from replay_buffer_ros.signals.message import Message
 
 LAST = 1 << 62
+SECOND = 1_000_000_000
 
 
 def nanoseconds(seconds: float) -> int:
@@ -22,7 +24,7 @@ class Loss:
 
 @dataclass(slots=True)
 class Start:
-    """A publisher of `topic` was first heard. If `fresh`, we have all that it has sent."""
+    """The next message on `topic` is a new publisher's. If `fresh`, it is that one's first."""
 
     topic: str
     time: int
@@ -40,16 +42,28 @@ class Handover:
 
 
 @dataclass(slots=True)
-class Control:
-    """A service call that takes effect in step with the messages."""
+class Label:
+    """A provenance value that was set by hand. None removes it."""
 
     time: int
-    terminate: bool = False
-    labels: dict[str, Any] | None = None
-    mark: str | None = None
+    name: str
+    value: str | None
 
 
-Item: TypeAlias = Message | Loss | Start | Handover | Control
+Verb: TypeAlias = Literal["start", "end", "terminate", "discard", "pause", "resume", "mark"]
+
+
+@dataclass(slots=True)
+class Control:
+    """An operator's call, which takes effect in step with the messages and then gets its reply."""
+
+    time: int
+    verb: Verb
+    event: str = ""  # for a mark
+    reply: Future[str] = field(default_factory=Future)
+
+
+Item: TypeAlias = Message | Loss | Start | Handover | Label | Control
 
 
 class Consumer(Protocol):
@@ -61,7 +75,23 @@ class Consumer(Protocol):
         """Every item before `time` has been fed."""
 
     def settle(self) -> None:
-        """Close the steps that are complete, and begin a new episode on the same clock."""
+        """The clock stands still, so act on what has been fed without waiting for more."""
 
     def interrupt(self) -> None:
         """Close the steps that are complete. Nothing that follows joins on to them."""
+
+
+class Reporter(Protocol):
+    """Hears of what goes wrong. `reason` is a short, fixed name, and `detail` a sentence."""
+
+    def drop(self, reason: str, detail: str, steps: int = 1) -> None:
+        """Steps were lost."""
+
+    def warn(self, reason: str, detail: str) -> None:
+        """Something is amiss, but no step is lost by it."""
+
+    def advise(self, subject: str, detail: str) -> None:
+        """The config leaves something open, and `detail` has the line that settles it."""
+
+    def wait(self, reason: str, detail: str) -> None:
+        """Nothing is being stored, as is normal between takes."""

@@ -60,7 +60,8 @@ class ReplayBuffer:
         self._encoder = Encoder(self.schema)
         self._writer: Writer | None = None
         self._opening: tuple[list[bytes], int] | None = None
-        self._in_episode = False
+        self._in_episode = self._same_take = False
+        self._take: tuple[int, int] | None = None  # its first episode, and that one's first row
         self._closed = False
         self._next_probe = 0.0
 
@@ -232,12 +233,17 @@ class ReplayBuffer:
             raise InvalidInputError(f"{self.path} is open read-only; open it with mode='a'")
         return self._writer
 
-    def start_episode(self, observation: Observation, *, stamp_ns: int | None = None) -> None:
-        """Begin an episode. One that was still going on counts as truncated."""
+    def start_episode(
+        self, observation: Observation, *, stamp_ns: int | None = None, same_take: bool = False
+    ) -> None:
+        """Begin an episode. One that was still going on counts as truncated.
+
+        `same_take` says that it goes on from the one before after a gap, so they share a discard.
+        """
         self._writable()
         opening = (self._encoder.opening(observation), _stamp(stamp_ns))
         self.end_episode()
-        self._opening, self._in_episode = opening, True
+        self._opening, self._in_episode, self._same_take = opening, True, same_take
 
     def add(
         self,
@@ -265,6 +271,8 @@ class ReplayBuffer:
         stamp = _stamp(stamp_ns)
         bits = writer.event_bits(_occurred(events)) if events else 0
         writer.add(self._opening, values, stamp, bits, flags)
+        if self._opening is not None and not (self._same_take and self._take):
+            self._take = self._log.episode, self._log.end - 2
         self._opening, self._in_episode = None, not flags
 
     def end_episode(self) -> None:
@@ -308,6 +316,7 @@ class ReplayBuffer:
             TRUNCATED if truncated or not terminated else 0
         )
         writer.add_episode(values, flags)
+        self._take = self._log.episode, self._log.end - rows
         self.end_episode()
 
     def declare_events(self, names: Sequence[str]) -> None:
@@ -323,16 +332,31 @@ class ReplayBuffer:
         writer.record("mark", bit=writer.event_bits(event).bit_length() - 1, flag=flag)
 
     def discard_episode(self) -> int:
-        """End the newest episode and keep it out of batches and exports. Return its number."""
+        """End the newest episode and keep its take out of batches and exports. Give its number."""
         writer, log = self._writer_with_steps("discard"), self._log
         if self._opening is not None:
             raise InvalidInputError(
                 "the new episode has no step yet; to discard the one before, call end_episode first"
             )
         if not any(each["episode"] == log.episode for each in log.journal.facts.discarded):
+            episode, row = self._take or (log.episode, 0)
+            if earlier := log.episode - episode:
+                steps = log.end - log.step - 1 - row - earlier
+                writer.record(
+                    "discard_earlier",
+                    episode=log.episode - 1,
+                    episodes=earlier,
+                    first=row + 1,
+                    steps=steps,
+                )
             writer.record("discard", episode=log.episode, first=log.end - log.step, steps=log.step)
         self.end_episode()
         return log.episode
+
+    @property
+    def first_episode_of_take(self) -> int | None:
+        """The episode with which the newest take of this run began."""
+        return self._take and self._take[0]
 
     def _writer_with_steps(self, verb: str) -> Writer:
         writer = self._writable()
@@ -346,7 +370,7 @@ class ReplayBuffer:
         latest = self._writer.provenance if self._writer else self.view().facts.latest_provenance
         return dict(latest)
 
-    def set_provenance(self, **values: Any) -> None:
+    def set_provenance(self, /, **values: Any) -> None:
         """Change provenance values from the next transition on. None removes a key."""
         writer = self._writable()
         merged = plain_json("provenance", {**writer.provenance, **values})

@@ -56,19 +56,15 @@ class BufferNode:
         self._log = node.get_logger()
         self._path = destination.path
         self._recorder = recorder = Recorder(config, destination, self._warn)
-        self._arrivals = Arrivals(recorder.input, recorder, nanoseconds(config.step.lateness))
-        builder = recorder.assembler.builder
-        topics = recorder.assembler.topics + [CLOCK_TOPIC] * (config.step.clock == "sim")
-        standing = {track.topic for track in builder.readings} | set(config.labels.values())
+        self._arrivals = Arrivals(recorder.input, recorder.tally, nanoseconds(config.step.lateness))
+        line = recorder.timeline
+        topics = recorder.topics + [CLOCK_TOPIC] * (config.step.clock == "sim")
+        standing = {each.topic for each in line.sensors} | set(config.labels.values())
         standing |= {config.intervention.control.topic} if config.intervention else set()
         self._listener = Listener(node, self._arrivals, topics, standing)
-        self._optional = {
-            track.topic for name, track in builder.ends.items() if track.topic == name
-        }
+        self._optional = {name for name, flag in line.ends.items() if flag.topic == name}
         self._samples = SampleServices(node, lambda: recorder.buffer, others, self._catch_up)
-        self._controls = ControlServices(
-            node, recorder, self._arrivals, self._catch_up, self.status
-        )
+        self._controls = ControlServices(node, recorder, self._arrivals, self.status)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._reported: set[str] = set()
         self._boot_time = time.time_ns() - time.monotonic_ns()
@@ -108,6 +104,7 @@ class BufferNode:
 
     def _serve_controls(self) -> None:
         with suppress(RclError, UnicodeError):  # as in `Responder`
+            self._controls.watch()
             self._runtime.executor.spin_once(0)
 
     def _catch_up(self) -> None:
@@ -153,7 +150,11 @@ class BufferNode:
 
     def _publish_status(self) -> None:
         status = self.status()
-        level = DiagnosticStatus.WARN if status["waiting_for"] else DiagnosticStatus.OK
+        level = (
+            DiagnosticStatus.WARN
+            if status["waiting_for"] or status["advice"]
+            else DiagnosticStatus.OK
+        )
         report = DiagnosticStatus(
             level=DiagnosticStatus.ERROR if status["state"] == "disk full" else level,
             name=self._node.get_fully_qualified_name(),

@@ -3,10 +3,12 @@
 import json
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
-from rclpy.task import Future
+import rclpy.task
+from rclpy.callback_groups import ReentrantCallbackGroup
 from std_srvs.srv import Trigger
 
 from replay_buffer_ros.checks import check_count, check_name
@@ -15,122 +17,139 @@ from replay_buffer_ros.nodes.interfaces import Named, SetProvenance, describe
 from replay_buffer_ros.nodes.runtime import SERVICE_QOS
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.steps.arrival import Arrivals
-from replay_buffer_ros.steps.items import Control
+from replay_buffer_ros.steps.items import Control, Label, Verb
 from replay_buffer_ros.store import ReplayBuffer
 
 _MAX_VALUE_LENGTH = 1000
+_STANDSTILL_S = 1  # of a simulated or header clock, after which a call waits no more
+_MARK_S = 2
+_LONGEST_S = 8  # longer than any wait for a message
+
+Reply = str | Future[str]
+
+
+@dataclass
+class _Waiting:
+    call: Control
+    reply: Future[str]
+    since: float
 
 
 class ControlServices:
+    """A call takes effect in step with the messages, and is answered once it has."""
+
     def __init__(
         self,
         node: Any,
         recorder: Recorder,
         arrivals: Arrivals,
-        catch_up: Callable[[], object],
         status: Callable[[], dict[str, Any]],
     ) -> None:
         self._node = node
         self._recorder = recorder
         self._arrivals = arrivals
-        self._catch_up = catch_up
         self._snapshots = ThreadPoolExecutor(1)
-        handlers: dict[str, tuple[Any, Callable[[Any], str]]] = {
+        self._waiting: list[_Waiting] = []
+        self._clock = (0, time.monotonic())  # the steps' time, and when it last moved
+        handlers: dict[str, tuple[Any, Callable[[Any], Reply]]] = {
             "status": (Trigger, lambda _: json.dumps(status())),
-            "start_episode": (Trigger, self._start_episode),
-            "end_episode": (Trigger, self._end_episode),
-            "terminate_episode": (Trigger, self._terminate_episode),
-            "discard_episode": (Trigger, self._discard_episode),
-            "pause": (Trigger, self._pause),
+            "start_episode": (Trigger, lambda _: self._send("start")),
+            "end_episode": (Trigger, lambda _: self._send("end")),
+            "terminate_episode": (Trigger, lambda _: self._send("terminate")),
+            "discard_episode": (Trigger, lambda _: self._send("discard")),
+            "pause": (Trigger, lambda _: self._send("pause")),
             "resume": (Trigger, self._resume),
             "mark": (Named, self._mark),
             "set_provenance": (SetProvenance, self._set_provenance),
+            "snapshot": (Named, self._snapshot),
         }
+        group = ReentrantCallbackGroup()  # or each call would wait for the replies before it
         for name, (kind, handler) in handlers.items():
-            node.create_service(kind, f"~/{name}", self._replying(handler), qos_profile=SERVICE_QOS)
-        # In a group of its own, or the other services would wait for the snapshot too.
-        group = type(node.default_callback_group)()
-        node.create_service(
-            Named, "~/snapshot", self._snapshot, qos_profile=SERVICE_QOS, callback_group=group
-        )
+            node.create_service(
+                kind,
+                f"~/{name}",
+                self._replying(handler),
+                qos_profile=SERVICE_QOS,
+                callback_group=group,
+            )
 
     def close(self) -> None:
         self._snapshots.shutdown()
 
-    @staticmethod
-    def _replying(handler: Callable[[Any], str]) -> Callable[[Any, Any], Any]:
-        def serve(request: Any, response: Any) -> Any:
+    def _replying(self, handler: Callable[[Any], Reply]) -> Callable[[Any, Any], Any]:
+        async def serve(request: Any, response: Any) -> Any:
             try:
-                response.message, response.success = handler(request), True
+                if isinstance(reply := handler(request), Future):
+                    done = rclpy.task.Future(executor=self._node.executor)
+                    reply.add_done_callback(lambda _: done.set_result(None))
+                    await done
+                    reply = reply.result()
+                response.message, response.success = reply, True
             except Exception as error:  # no request may stop the recording
                 response.message, response.success = describe(error), False
             return response
 
         return serve
 
+    def _send(self, verb: Verb, event: str = "") -> Future[str]:
+        self._arrivals.push(call := Control(time.time_ns(), verb, event))
+        self._waiting.append(waiting := _Waiting(call, Future(), time.monotonic()))
+        return waiting.reply
+
+    def watch(self) -> None:
+        """Pass on the replies, and see that no call waits for a clock or a step without end."""
+        now, steps_time = time.monotonic(), self._recorder.timeline.now[0]
+        if steps_time != self._clock[0]:
+            self._clock = (steps_time, now)
+        stands = (
+            self._recorder.config.step.clock != "source" and now - self._clock[1] > _STANDSTILL_S
+        )
+        for each in self._waiting:
+            waited, outcome = now - each.since, each.call.reply
+            if outcome.done():
+                _copy(outcome, each.reply)
+            elif each.call.verb == "mark" and not self._recorder.episodes.is_ending(each.call):
+                if waited > _MARK_S:
+                    each.reply.set_result(
+                        "the mark will be stored with the last step, which is still open"
+                    )
+            elif waited > (_STANDSTILL_S if stands else _LONGEST_S):
+                self._arrivals.flush(time.time_ns())
+                self._recorder.input.settle()
+        self._waiting = [each for each in self._waiting if not each.reply.done()]
+
     def _buffer(self) -> ReplayBuffer:
         if self._recorder.buffer is None:
             raise NotReadyError("no step has been recorded yet")
         return self._recorder.buffer
 
-    def _settle(self) -> None:
-        """Store the steps up to this call, so that it acts where the caller meant it to."""
-        self._catch_up()
-        self._arrivals.flush(time.time_ns())
-        self._recorder.input.settle()
+    def _resume(self, _: Any) -> Reply:
+        episodes = self._recorder.episodes
+        if episodes.paused or any(each.call.verb == "pause" for each in self._waiting):
+            return self._send("resume")
+        return "waiting for start_episode" if episodes.awaiting_start else "recording"
 
-    def _start_episode(self, _: Any) -> str:
-        self._settle()
-        self._recorder.stop_episode()
-        self._recorder.start_episode(0)
-        return "a new episode starts" + (" after resume" if self._recorder.paused else "")
-
-    def _end_episode(self, _: Any) -> str:
-        self._settle()
-        self._recorder.stop_episode()
-        return "the episode is truncated"
-
-    def _terminate_episode(self, _: Any) -> str:
-        self._arrivals.push(Control(time.time_ns(), terminate=True))
-        return "the step in progress ends the episode as terminated"
-
-    def _discard_episode(self, request: Any) -> str:
-        self._end_episode(request)
-        return f"episode {self._buffer().discard_episode()} will not be sampled or exported"
-
-    def _pause(self, request: Any) -> str:
-        self._end_episode(request)
-        self._recorder.paused = True
-        return "paused"
-
-    def _resume(self, _: Any) -> str:
-        if self._recorder.paused:
-            self._settle()
-            self._recorder.paused = False
-        return "waiting for start_episode" if self._recorder.awaiting_start else "recording"
-
-    def _mark(self, request: Any) -> str:
-        self._catch_up()
-        buffer, name = self._buffer(), request.name or "mark"
-        if not self._recorder.tally.steps:
-            raise NotReadyError("there is no step to mark: none was recorded in this run")
-        buffer.declare_events([name])
-        # In step with the messages, because the newest stored step may be seconds old.
-        self._arrivals.push(Control(time.time_ns(), mark=name))
-        return f"marked {name!r}; the steps around it are protected"
+    def _mark(self, request: Any) -> Reply:
+        name = check_name("event", request.name or "mark")
+        if self._recorder.buffer is not None:  # a refusal now is better than a lost mark
+            self._recorder.buffer.declare_events([name])
+        return self._send("mark", name)
 
     def _set_provenance(self, request: Any) -> str:
         key = check_name("provenance", request.key)
-        if key in ("reward_definition", "source_hash"):
+        if key in ("reward_definition", "source_hash", "pairing"):
             raise InvalidInputError(f"{key} is set by the recorder")
         check_count("the value's length", len(request.value), most=_MAX_VALUE_LENGTH)
-        self._arrivals.push(Control(time.time_ns(), labels={key: request.value or None}))
+        self._arrivals.push(Label(time.time_ns(), key, request.value or None))
         return f"{key} is set for the steps from now on"
 
-    async def _snapshot(self, request: Any, response: Any) -> Any:
-        take = self._replying(lambda _: json.dumps(self._buffer().snapshot(request.name)))
-        done = Future(executor=self._node.executor)
-        job = self._snapshots.submit(take, request, response)
-        job.add_done_callback(lambda _: done.set_result(None))
-        await done
-        return response
+    def _snapshot(self, request: Any) -> Reply:
+        buffer = self._buffer()
+        return self._snapshots.submit(lambda: json.dumps(buffer.snapshot(request.name)))
+
+
+def _copy(done: Future[str], to: Future[str]) -> None:
+    if error := done.exception():
+        to.set_exception(error)
+    else:
+        to.set_result(done.result())

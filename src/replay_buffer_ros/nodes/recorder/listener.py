@@ -166,7 +166,7 @@ class Listener:
             # Jazzy does not say who sent a message, so two publishers' numbers would mix.
             if sequence in _NO_SEQUENCE or (not sender and matched > 1):
                 sequence = None
-            senders = frozenset([sender]) if sender else topic.roster.live
+            senders = topic.roster.senders(sender)
             message = Message(topic.name, sent, data, decode, topic.inbox.latched, senders)
             self._arrivals.receive(message, arrival, sender, sequence)
         if topic.problem:  # a level that we could not read may hold until the next message

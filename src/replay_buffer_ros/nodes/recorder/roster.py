@@ -11,12 +11,19 @@ class Roster:
 
     def __init__(self) -> None:
         self.live: frozenset[bytes] = frozenset()
+        self._listed: frozenset[bytes] = frozenset()
         self._updates = 0
         self._found: dict[bytes, int] = {}  # in which update each process first had a publisher
+
+    def senders(self, sender: bytes | None) -> frozenset[bytes]:
+        """Who a message may be from. Jazzy gives no id, and Cyclone DDS not the graph's."""
+        given = frozenset([sender] if sender else [])
+        return given if sender in self._listed else given | self.live
 
     def update(self, publishers: Sequence[Any]) -> None:
         self._updates += 1
         nodes = {bytes(each.endpoint_gid): _node_of(each) for each in publishers}
+        self._listed = frozenset(nodes)
         found = {gid: self._found.get(gid[:_PROCESS_BYTES], self._updates) for gid in nodes}
         self._found = {gid[:_PROCESS_BYTES]: update for gid, update in found.items()}
         newest = {nodes[gid]: found[gid] for gid in sorted(nodes, key=found.__getitem__)}

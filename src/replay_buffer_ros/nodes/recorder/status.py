@@ -19,10 +19,14 @@ def collect_status(
     tally, buffer = recorder.tally, recorder.buffer
     rate = tally.steps_per_second()
     stalled = tally.last_problem or (None if rate else "the messages of a whole step")
-    if recorder.disk_full or recorder.paused or recorder.awaiting_start:
+    if recorder.disk_full or recorder.episodes.paused or recorder.episodes.awaiting_start:
         state = "disk full" if recorder.disk_full else "paused"
         stalled = (
-            stalled if recorder.disk_full else "resume" if recorder.paused else "start_episode"
+            stalled
+            if recorder.disk_full
+            else "resume"
+            if recorder.episodes.paused
+            else "start_episode"
         )
     else:
         state = "recording" if rate else "waiting"
@@ -43,6 +47,7 @@ def collect_status(
         "steps_per_second": rate,
         **tally.to_json(),
         "waiting_for": [*problems, *([stalled] if stalled else [])],
+        "advice": tally.advice(),
         "topics": topics,
         "transitions": 0 if view is None else view.size,
         "incidents": 0 if view is None else len(view.incidents.all),
@@ -62,9 +67,11 @@ def headline(status: dict[str, Any]) -> str:
 
 def details(status: dict[str, Any]) -> list[tuple[str, str]]:
     rows = [("waiting for", reason) for reason in status["waiting_for"]]
+    rows += [("advice", text) for text in status["advice"]]
     rows += [
         ("buffer", f"{status['path']}, {status['transitions']:,} transitions"),
         ("repeated observations", f"{status['repeated_share']:.0%} of steps"),
+        ("commands in no step", f"{status['unused_commands']:,}"),
     ]
     for name, topic in status["topics"].items():
         age = "nothing yet" if topic["age"] is None else f"last {topic['age']:.2f} s ago"

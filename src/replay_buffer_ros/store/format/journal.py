@@ -36,6 +36,7 @@ _FORMS = {
     "event": {"name": str},
     "mark": {"bit": MAX_EVENT_CLASSES - 1, "flag": object},
     "discard": dict.fromkeys(("episode", "first", "steps"), ROW_MASK),
+    "discard_earlier": dict.fromkeys(("episode", "episodes", "first", "steps"), ROW_MASK),
     "provenance": {"changes": dict},
     "note": {"content": dict},
 }
@@ -79,10 +80,22 @@ def _parse(text: bytes) -> Record:
             == record["transitions"] + record["episode"] + 1
         ):
             raise InvalidInputError(f"the rows and steps of {record} do not add up")
+    elif record["kind"] == "discard_earlier":
+        span = _as_discard(record)
+        if not record["steps"] <= span["transitions"] <= record["transitions"] or not (
+            0 < record["episodes"] <= record["episode"] + 1 and span["at"] <= record["at"]
+        ):
+            raise InvalidInputError(f"the rows and steps of {record} do not add up")
     elif record["kind"] == "note":
         check_form("dropped", dropped := record["content"].get("dropped", {}), dict)
         check_form("dropped", dropped, dict.fromkeys(dropped, int))
     return record
+
+
+def _as_discard(record: Record) -> Record:
+    """Place the discard of some earlier episodes where the last of them ends."""
+    end = record["first"] + record["steps"] + record["episodes"] - 1
+    return record | {"at": end, "transitions": end - record["episode"] - 1}
 
 
 @dataclass(frozen=True)
@@ -135,6 +148,8 @@ class Facts:
                     added["marks"].append((record["at"] - 1, record["bit"]))
                 case "discard":
                     added["discarded"].append(record)
+                case "discard_earlier":
+                    added["discarded"].append(_as_discard(record))
                 case "note":
                     added["notes"].append(record)
                 case "provenance":

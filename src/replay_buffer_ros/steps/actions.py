@@ -1,0 +1,70 @@
+"""The command that was executed in a step."""
+
+import numpy as np
+
+from replay_buffer_ros.config.models import Command
+from replay_buffer_ros.errors import UnusableError
+from replay_buffer_ros.signals.message import Key, Message
+from replay_buffer_ros.steps.items import LAST, nanoseconds
+from replay_buffer_ros.steps.observe import OLDER_MESSAGES, Moment, extract
+from replay_buffer_ros.steps.series import Values
+from replay_buffer_ros.steps.timeline import Boundary, Timeline
+from replay_buffer_ros.store import Array
+
+NO_ACTION = "no action"
+
+
+def answer(
+    line: Timeline, part: Values[Command], start: Moment, end: Boundary
+) -> tuple[Key, Array]:
+    """The command in force if it followed the observation, else the first within the step."""
+    seen, begin, close = _window(line, start, end)
+    opening, spec = line.opening(begin), part.spec
+    past = [each for each in part.newest(begin, OLDER_MESSAGES) if each.key > opening]
+    within = part.between(begin, close)
+    if begin == opening and _answers_the_final_state(line, part, begin, within):
+        del within[0]
+    held = past if spec.when_silent == "hold" else []
+    # On a coarse clock, a command with the observation's own stamp is taken to follow it.
+    if past and (
+        past[0].key > seen or (begin[1] == LAST and past[0].time == seen[0] and not within)
+    ):
+        answers = [each for each in past if each.time >= seen[0]]
+        return past[0].key, extract(line, part, answers + within + held)
+    if within:
+        return within[0].key, extract(line, part, within + held)
+    if held and begin[0] - held[0].time <= nanoseconds(
+        np.inf if spec.timeout is None else spec.timeout
+    ):
+        return begin, extract(line, part, held)
+    if spec.when_silent == "zero" or held:
+        if part.extract.dtype is None and past:
+            extract(line, part, past)
+        if part.extract.shape is not None:
+            return begin, np.zeros(part.extract.shape, part.extract.dtype)
+    raise UnusableError(f"{part.label}: nothing on {part.topic} in this step", NO_ACTION)
+
+
+def _window(line: Timeline, start: Moment, end: Boundary) -> tuple[Key, Key, Key]:
+    """The newest thing that the policy had seen, and where the step's commands begin and end."""
+    at = start.at
+    if line.config.trigger:
+        return at.key, at.key, end.key
+    if not line.config.step.by:  # a command at the very time of a tick belongs to the next step
+        return max((each.key for each in start.messages), default=at.key), at.key, (end.time, -1)
+    if at.cause is None:
+        return at.key, at.key, at.key
+    reach = line.reach(line.action[0], at.cause.key)  # the parts of a command come in a burst
+    line.need(
+        close := (max(end.cause.time - reach if end.cause else end.time, at.cause.time + reach), -1)
+    )
+    return (at.cause.time - reach - 1, LAST), at.cause.key, close
+
+
+def _answers_the_final_state(
+    line: Timeline, part: Values[Command], reset: Key, within: list[Message]
+) -> bool:
+    """A policy that answers every state may get to the final one only after a quick reset."""
+    final, following = line.floor(reset), line.states.after(reset)
+    unanswered = reset[0] - final[0] < line.period // 2 and not part.between(final, reset)
+    return unanswered and following is not None and sum(m.key < following.key for m in within) == 2

@@ -1,0 +1,169 @@
+"""The config lines that settle what is ambiguous. Statistics advise here, and place nothing."""
+
+import json
+from bisect import bisect_right
+from contextlib import suppress
+from itertools import pairwise
+
+from replay_buffer_ros.errors import UnusableError
+from replay_buffer_ros.signals.message import Key
+from replay_buffer_ros.steps.items import LAST, SECOND, Reporter
+from replay_buffer_ros.steps.series import HISTORY, Outcome
+from replay_buffer_ros.steps.timeline import NEARBY, NotYetError, Timeline
+
+_MARGIN = SECOND // 100
+_ENOUGH = 8  # messages to judge a topic by
+
+
+class AmbiguousError(UnusableError):
+    """A message could belong to either of two steps, until the config says which."""
+
+    def __init__(self, subject: str, detail: str) -> None:
+        super().__init__(detail, "ambiguous timing")
+        self.subject = subject
+
+
+def lags(states: list[int], times: list[int]) -> list[int]:
+    """How long after its state each message came, if they are in order and share no state."""
+    found, index = [], len(states)
+    for time in reversed(times):
+        if (index := min(index, bisect_right(states, time)) - 1) < 0:
+            break
+        found.append(time - states[index])
+    return found
+
+
+def delay_for(found: list[int], interval: int) -> float:
+    """In seconds: above the longest lag, but short of the next state's quickest report."""
+    margin = min(_MARGIN, max(interval - max(found) + min(found), 0) // 2)
+    return round((max(found) + margin) / 1e9, 3)
+
+
+def _line(outcome: Outcome, **added: float) -> str:
+    """The topic's entry in the config, with more keys."""
+    values = outcome.spec.model_dump(exclude_defaults=True) | added
+    text = "{" + ", ".join(f"{key}: {_yaml(value)}" for key, value in values.items()) + "}"
+    section, _, name = outcome.label.rpartition(".")
+    section = section or ("" if name == "reward" else "episode")
+    return f"`{section}: {{{name}: {text}}}`" if section else f"`{name}: {text}`"
+
+
+def _yaml(value: object) -> str:
+    return (
+        json.dumps(value)
+        if isinstance(value, list)
+        else str(value).replace("inf", ".inf", isinstance(value, float))
+    )
+
+
+def _history(line: Timeline, outcome: Outcome) -> tuple[list[int], list[int]]:
+    states = [time for time, _ in line.states.keys[-HISTORY:]]
+    return states, [time for time, _ in outcome.keys[-HISTORY:] if states[0] <= time]
+
+
+def _usual(times: list[int]) -> int:
+    gaps = sorted(b - a for a, b in pairwise(times[-NEARBY:]))
+    return gaps[len(gaps) // 2] if gaps else LAST
+
+
+def delay_advice(line: Timeline, outcome: Outcome, key: Key, habit: bool) -> str:
+    states, times = _history(line, outcome)
+    interval, opening = _usual(states), f"{outcome.label}: {outcome.topic}"
+    if len(times) >= _ENOUGH and _usual(times) < 0.85 * interval:
+        return f"{opening} does not come in bursts with the states; write {_line(outcome, delay=0)}"
+    found = (habit and lags(states, times)) or [line.lag(key[0])[0]]
+    if max(found) > min(found) + 3 * interval // 2:  # it slips against the states, as a timer does
+        return f"{opening} runs apart from the states; write {_line(outcome, delay=0)}"
+    return (
+        f"{opening} came up to {max(found) / 1e6:.0f} ms after a state, so it could belong to "
+        f"either step; {_choice(outcome, found, interval)}"
+    )
+
+
+def _choice(outcome: Outcome, found: list[int], interval: int) -> str:
+    entry = _line(outcome, delay=delay_for(found, interval))
+    return f"if it reports on that state, write {entry}, or else a delay of 0"
+
+
+def order_advice(outcome: Outcome) -> str:
+    return (
+        f"{outcome.label}: {outcome.topic} may be reporting on the state before the last action; "
+        "if it follows its state, write `step: {outcome: after_state}`, or else before_state"
+    )
+
+
+def straddle_advice(line: Timeline, reward: Outcome) -> str:
+    return (
+        f"reward: {reward.topic} comes now before the tick and now after it; "
+        f"write {_line(reward, delay=line.period / 2e9)}"
+    )
+
+
+def review(line: Timeline, key: Key, reporter: Reporter) -> None:
+    """Point out what is placed by the rules, but perhaps not as the user means."""
+    with suppress(NotYetError):
+        for outcome in line.outcomes:
+            if text := _steady_lag(line, outcome, key) or _missing_release(line, outcome, key):
+                reporter.advise(outcome.label, text)
+        commands = line.action[0]
+        if not (line.config.trigger or line.config.step.by) and _straddles(line, key):
+            reporter.advise(
+                "action",
+                f"action: {commands.topic} comes now before the tick and now after it, so some "
+                "commands fall in no step; for one step a command, write `step: {by: action}`",
+            )
+
+
+def _steady_lag(line: Timeline, outcome: Outcome, key: Key) -> str | None:
+    """A topic that always comes the same time after a state may well be reporting on it."""
+    if outcome.delay is not None or line.lockstep or len(outcome.keys) < _ENOUGH:
+        return None
+    if line.config.trigger and outcome not in line.events.values():  # or its steps are dropped
+        return None
+    interval = line.interval(line.states, key) or 0
+    if interval < 0.85 * line.period and not line.keeps_pace(outcome, key, interval):
+        return None
+    flagged = [m.time for m in outcome.messages[-NEARBY:] if m.key <= key]
+    found = [lag for lag, _ in map(line.lag, flagged) if lag < LAST]
+    if len(found) < _ENOUGH or max(found) - min(found) > interval // 2:
+        return None
+    # With a trigger it is then in the state's burst, and on a grid on the same side of the tick.
+    apart = [
+        line.is_stray(time, 0) if line.config.trigger else (time - 1) % line.period < lag
+        for time, lag in zip(flagged[::-1], found[::-1], strict=False)
+    ]
+    if 4 * sum(apart) < len(apart) or (not line.config.trigger and max(found) <= line.burst):
+        return None
+    return (
+        f"{outcome.label}: {outcome.topic} always comes {min(found) / 1e6:.0f} to "
+        f"{max(found) / 1e6:.0f} ms after a state, and counts in the step in progress; "
+        f"{_choice(outcome, found, interval)}"
+    )
+
+
+def _missing_release(line: Timeline, flag: Outcome, key: Key) -> str | None:
+    """Without `hold`, a first press counts for 5 s, and a yes that follows a no until the next."""
+    if flag not in line.events.values() or line.config.hold_of(flag.spec) is not None:
+        return None
+    said = flag.newest(key, 3)[::-1]
+    values = [each.payload for each in said]
+    if len(said) < 2 or key[0] - said[-1].time > 3 * SECOND:
+        return None
+    seconds = (said[-1].time - said[-2].time) / 1e9
+    if values == [True, False] and seconds > 5:
+        return (
+            f"{flag.label}: {flag.topic} publishes on change, so its first press, of "
+            f"{seconds:.1f} s, is flagged too briefly; write {_line(flag, hold=float('inf'))}"
+        )
+    if values == [False, True, True] and seconds > 2:
+        return (
+            f"{flag.label}: {flag.topic} said yes twice in {seconds:.1f} s, and counts as set in "
+            f"between; if each is a single event, write {_line(flag, hold=0)}"
+        )
+    return None
+
+
+def _straddles(line: Timeline, key: Key) -> bool:
+    commands = line.action[0]
+    ticks = [time // line.period for time, _ in line.nearby(commands, key)]
+    return line.keeps_pace(commands, key, line.period) and len(set(ticks)) < len(ticks) - 1

@@ -1,0 +1,148 @@
+"""When a reward or an end could belong to another step, or a state may be missing."""
+
+from bisect import bisect_right
+from itertools import accumulate, pairwise
+
+from replay_buffer_ros.errors import UnusableError
+from replay_buffer_ros.signals.message import Key, Message
+from replay_buffer_ros.steps.advice import (
+    AmbiguousError,
+    delay_advice,
+    order_advice,
+    straddle_advice,
+)
+from replay_buffer_ros.steps.items import LAST, SECOND
+from replay_buffer_ros.steps.observe import GAP, Moment
+from replay_buffer_ros.steps.series import Outcome
+from replay_buffer_ros.steps.timeline import NEARBY, Boundary, Timeline
+from replay_buffer_ros.steps.windows import ends_at
+
+
+def check_states(line: Timeline, start: Boundary, end: Boundary, is_last: bool) -> None:
+    """Without sequence numbers, a loss shows only as a long gap. So does a missing final state."""
+    states = line.states.between(start.key, end.key)
+    if not is_last and all(each.numbered for each in states):
+        return
+    usual = line.interval(line.states, start.key) or LAST
+    if line.lockstep and not (usual >= line.burst and line.is_steady(line.states, start.key)):
+        return
+    usual = usual if line.reward or line.lockstep else max(usual, line.period)
+    gap = max(b - a for a, b in pairwise([start.time, *(each.time for each in states)]))
+    if gap <= max(1.7 * usual, usual + line.burst // 2):
+        return
+    if all(each.numbered for each in states):  # late, but only a reset if the policy goes on
+        following = line.next(line.states, end.key, end.time + SECOND)
+        if not line.action[0].between(
+            end.key, following.key if following else (end.time + SECOND, 0)
+        ):
+            return
+    silence = f"{line.states.topic} was silent for {gap / 1e9:.2f} s"
+    raise UnusableError(f"{line.states.label}: {silence}", GAP)
+
+
+def check_final(line: Timeline, start: Moment, end: Moment) -> None:
+    """An episode's last step needs an observation of its own, unless the sensors are slow."""
+    slow = (line.interval(line.states, end.at.key) or 0) > 1.15 * line.period
+    if start.messages == end.messages and not slow and all(f.delay is None for f in line.enders):
+        raise UnusableError(
+            f"{line.states.topic} sent nothing between the last command and the episode's end; "
+            "if the end is reported late, give its `delay`",
+            "no observation",
+        )
+
+
+def check_timing(
+    line: Timeline, outcome: Outcome, start: Boundary, end: Boundary, cut: Key
+) -> None:
+    """With no delay declared, a reward or an end must come in a burst with a state."""
+    is_reward = outcome is line.reward
+    following = line.next(line.states, end.key, end.time + line.silence(end.key))
+    horizon = (
+        following.key if following else line.bounded(end.key, end.time + line.silence(end.key))
+    )
+    # If the policy has stopped here, whatever follows can only be about this step or none.
+    line.need(ahead := max(horizon, line.bounded(end.key, end.time + line.period)))
+    stopped = line.action[0].spec.when_silent == "drop" and not line.action[0].between(
+        end.key, ahead
+    )
+    until = cut if stopped else horizon if is_reward else ahead
+    heard = (outcome.between if is_reward else outcome.yeses)(start.key, until)
+    if not heard:
+        return
+    nearby, second = line.nearby(outcome, heard[-1].key), line.states.after(start.key) or end
+    line.need((nearby[-1][0] + line.burst, LAST))
+    usual = line.interval(line.states, end.key) or 0
+    count = sum(line.is_stray(time, usual) for time, _ in nearby)
+    habit = count > max(1, len(nearby) // 16)
+    for each in heard:
+        within = is_reward and second.key < each.key < end.key  # where it changes no sum
+        stray = not within and line.is_stray(each.time, 0)
+        if stray and ends_at(line, line.states.newest(each.key)[0].key):  # a reset may be near
+            stray = line.is_stray(each.time, usual)
+        if habit or stray:
+            raise AmbiguousError(outcome.label, delay_advice(line, outcome, each.key, habit))
+
+
+def check_order(line: Timeline, outcome: Outcome, end: Boundary, heard: list[Message]) -> None:
+    """In lockstep, a quick policy may answer a state before that state's outcomes are out."""
+    if heard and heard[0].key >= end.key:
+        return
+    dense, run = _comes_with_each_state(line, outcome, end.key), _run(line, outcome, end.key)
+    if not heard and dense and outcome is not line.reward:
+        raise AmbiguousError(outcome.label, order_advice(outcome))
+    if not heard or (outcome in line.events.values() and not dense):
+        return
+    lags = [line.lag(time) for time, _ in (*line.nearby(outcome, heard[0].key), heard[0].key)]
+    early = [lag <= line.burst and lead > max(4 * lag, 2 * line.burst) for lag, lead in lags]
+    answers = sorted({each.key for state in run[:-1] if (each := line.action[0].after(state))})
+    owed = accumulate(1 - count for count in reversed(_counts(outcome, answers)))
+    if (early[-1] and 2 * sum(early) > len(early) > 4) or (dense and max(owed, default=0) > 0):
+        raise AmbiguousError(outcome.label, order_advice(outcome))
+
+
+def check_count(
+    line: Timeline, reward: Outcome, start: Boundary, end: Boundary, heard: int, is_last: bool
+) -> None:
+    """A reward that comes once for each step or state shows, by its count, that one has slipped."""
+    if (
+        bool(start.slack) != bool(end.slack)
+        and heard > 1
+        and line.keeps_pace(reward, end.key, line.period)
+    ):
+        raise AmbiguousError("reward", straddle_advice(line, reward))
+    due = len(line.states.between(start.key, end.key))
+    if (
+        not line.config.trigger
+        or line.lockstep
+        or reward.delay == 0
+        or (heard, reward.delay) == (due, None)
+    ):
+        return
+    if not _comes_with_each_state(line, reward, end.key):
+        return
+    delay = (reward.delay or 0) % LAST or line.reach(line.states, end.key)
+    line.need((end.time + delay, LAST))
+    counts = _counts(reward, [(time + delay, LAST) for time, _ in _run(line, reward, end.key)])
+    unsteady = reward.delay and 0 in counts[:-due] and counts[:-due].count(2) > (heard == due)
+    surplus = heard > due and (0 in counts[-due - 1 :] or (reward.delay and not is_last))
+    if heard < due or surplus or unsteady:
+        detail = f"reward: {reward.topic} does not come once for each state"
+        raise UnusableError(detail, "no reward" if heard < due else "late message")
+
+
+def _comes_with_each_state(line: Timeline, outcome: Outcome, key: Key) -> bool:
+    """Or nearly: a reset state may have none."""
+    states = line.nearby(line.states, key)
+    share = _counts(outcome, [states[0], states[-1]])[0] / max(len(states) - 1, 1)
+    return getattr(outcome.spec, "when_silent", "drop") == "drop" and 0.65 < share < 1.5
+
+
+def _run(line: Timeline, outcome: Outcome, key: Key) -> list[Key]:
+    """The last few states of this episode, since the topic last lost a message."""
+    keys, holes = line.states.keys, (to for since, to in outcome.holes if since < key[0])
+    since, end = max(line.floor(key), (max(holes, default=-LAST), 0)), bisect_right(keys, key)
+    return keys[max(bisect_right(keys, since), end - NEARBY) : end]
+
+
+def _counts(outcome: Outcome, cuts: list[Key]) -> list[int]:
+    return [b - a for a, b in pairwise(bisect_right(outcome.keys, each) for each in cuts)]

@@ -1,0 +1,283 @@
+"""The one machine that decides where takes and episodes start and end."""
+
+from bisect import insort
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Protocol
+
+from replay_buffer_ros.errors import NotReadyError, ReplayBufferError, UnusableError
+from replay_buffer_ros.signals.message import Key
+from replay_buffer_ros.steps.advice import AmbiguousError
+from replay_buffer_ros.steps.computed import Computed
+from replay_buffer_ros.steps.items import LAST, Control, Reporter
+from replay_buffer_ros.steps.observe import GAP, Moment
+from replay_buffer_ros.steps.pair import RESTART, Step
+from replay_buffer_ros.steps.timeline import EVER, NEVER, Timeline
+
+
+class Sink(Protocol):
+    """Where finished steps go."""
+
+    def store(self, step: Step, new_episode: bool, new_take: bool) -> None:
+        """Raises UnusableError if the step cannot be stored."""
+
+    def end_episode(self) -> None: ...
+
+    def protect(self, event: str) -> None:
+        """Keep the newest stored step and those around it, as the lead-up to an event."""
+
+    def mark(self, event: str) -> str:
+        """The same, and give that step the event. Return what to reply."""
+
+    def discard_take(self) -> str: ...
+
+
+class Episodes:
+    """A take runs from a start to an end, and drops cut it into episodes.
+
+    The last commanded step is held back until another follows, since an end may yet belong to it.
+    """
+
+    def __init__(self, line: Timeline, sink: Sink, reporter: Reporter, manual: bool) -> None:
+        self.paused = False
+        self.held: Step | None = None
+        self._marks: list[
+            tuple[str, Control | None]
+        ] = []  # that wait for the held step to be stored
+        self._line, self._sink, self._reporter, self._manual = line, sink, reporter, manual
+        self._rules, self._computed = line.config.episode, Computed(line.config)
+        self._ending = {*self._rules.terminate_on, *self._rules.truncate_on}
+        self._from = LAST if manual else -LAST  # steps that start earlier are between takes
+        self._resting = manual  # nothing has been commanded since the last take
+        self._take_steps = self._episode_steps = 0
+        self._last: Moment | None = None  # where the stored episode stands
+        self._pending: dict[tuple[str, bool], tuple[int, str]] = {}  # drops, if the take goes on
+        self._set: set[str] = set()  # the events of the last step
+        self._blocking: set[str] = set()  # events that ended the take and have not cleared
+        self._calls: list[tuple[Control, Key]] = []  # ends that belong to the step in progress
+        self._unsure = False  # whether the state at the last end was really the final one
+
+    @property
+    def awaiting_start(self) -> bool:
+        return self._from == LAST
+
+    @property
+    def awaits_an_end(self) -> bool:
+        """Whether the config expects takes to be ended by a person or an event."""
+        return self._manual or bool(self._ending)
+
+    def take(self, step: Step) -> None:
+        calls, self._calls = self._calls, []
+        for call, key in calls:
+            (step.events if call.event else step.ends).setdefault(call.event or "terminated", key)
+        unknown = self._computed.add_events(step)
+        self._blocking &= {*step.events, *step.lingering, *unknown}
+        ending = self._ending.intersection(step.events) - self._blocking
+        end = min([*step.ends.values(), *(step.events[name] for name in ending)], default=None)
+        rising, self._set = step.events.keys() - self._set, {*step.events, *(self._set & unknown)}
+        stored = False
+        if self.paused or min(step.start.at.key, step.command or EVER)[0] < self._from:
+            self._protect(() if self.paused else rising)
+        elif self._blocking:
+            self._wait_to_clear(step, min(self._blocking))
+        else:
+            self._record(step, end, rising)
+            stored = end is not None and not self._resting and self._end_take(step)
+        if end is not None:
+            self._blocking |= ending
+            insort(self._line.barriers, self._barrier(step, end))
+        if starter := self._line.starter:
+            starts = starter.yeses(max(step.start.at.key, end or NEVER), step.end.at.key)
+            self._from = min([self._from, *(each.time for each in starts)])
+        for call, _ in calls:
+            if stored:
+                call.reply.set_result("the take has ended, at its last commanded step")
+            else:
+                call.reply.set_exception(
+                    NotReadyError("no episode is open, so no step has the end")
+                )
+
+    def _barrier(self, step: Step, end: Key) -> Key:
+        """The state that an end's step ends on is the final one, unless it may be the reset."""
+        at, reason = step.end.at, step.problem and step.problem.reason
+        is_late = reason == GAP and end[0] < at.time - self._line.burst
+        is_idle = step.command is None and not step.start.at.blank
+        return min(end, at.key) if at.blank or is_late or is_idle else at.key
+
+    def _record(self, step: Step, end: Key | None, rising: set[str]) -> None:
+        reason = step.problem.reason if step.problem else None
+        if reason == RESTART and self._resting:  # from the final state to the reset state
+            self._protect(rising)
+            if self._unsure and step.command is not None:
+                self._reporter.drop("after an end", "a step after a doubtful end may cross a reset")
+        elif end and self.held and reason != RESTART and (step.command or EVER) > end:
+            self._move_end(step, end, self.held)
+        elif step.problem:
+            self._lose(step, step.problem, end is not None, rising)
+        else:
+            self.release()
+            self._begin()
+            self._count_pending(including_quiet=True)
+            if step.start is not self._last:
+                self._protect(rising if self._take_steps else ())  # it rose in the gap, or after it
+                self._episode_steps = 0
+            self.held = step
+            if self._episode_steps + 1 == self._rules.max_steps and end is None:
+                step.ends["truncated"] = step.end.at.key
+                self._close()
+
+    def _begin(self) -> None:
+        if self._resting:
+            self._resting, self._take_steps = False, 0
+
+    def _move_end(self, step: Step, end: Key, held: Step) -> None:
+        """An end that follows the last command goes to that step, with its events and reward."""
+        held.ends, held.events = step.ends, step.events | held.events
+        line = self._line
+        until = (end[0] + max(line.burst, (line.reward and line.reward.delay) or 0), LAST)
+        if late := [value for key, value in step.rewards if key < min(step.command or EVER, until)]:
+            held.reward = sum(late) + sum(value for _, value in held.rewards)
+
+    def _lose(self, step: Step, problem: UnusableError, is_last: bool, rising: set[str]) -> None:
+        commanded, detail = step.command is not None, str(problem)
+        if commanded or problem.reason == RESTART:
+            self.release()
+            self._break()
+        self._protect(rising)
+        if commanded and (step.lost or is_last):
+            self._begin()
+        if isinstance(problem, AmbiguousError):
+            self._reporter.advise(problem.subject, detail)
+        if is_last and commanded:
+            self._reporter.drop(problem.reason, f"an episode's last step: {detail}")
+        elif step.lost and not self._resting:
+            count, _ = self._pending.get((problem.reason, step.quiet), (0, ""))
+            self._pending[problem.reason, step.quiet] = count + step.lost, detail
+            if step.quiet and self._take_steps:
+                self._reporter.warn(problem.reason, detail)
+        if step.lost:
+            self._reporter.wait(problem.reason, detail)
+        if self.held is None:
+            self._count_pending(including_quiet=commanded and not step.quiet)
+        if problem.reason == RESTART and not self._manual:
+            self._close()
+
+    def _wait_to_clear(self, step: Step, event: str) -> None:
+        """Or a held bumper would make an episode of every step."""
+        detail = f"waiting for {event} to clear; if it is never reset, add `hold: 0` to it"
+        if self._manual and step.command is not None and step.lost:
+            self._reporter.drop("event still set", detail)
+        self._reporter.wait("event still set", detail)
+
+    def _count_pending(self, including_quiet: bool) -> None:
+        for reason, quiet in [each for each in self._pending if including_quiet or not each[1]]:
+            count, detail = self._pending.pop((reason, quiet))
+            self._reporter.drop(reason, detail, count)
+
+    def _protect(self, events: Iterable[str]) -> None:
+        """An event that no stored step has must still keep its lead-up."""
+        for name in sorted(events):
+            if self.held is None or self.held.start is self._last:
+                self._sink.protect(name)
+            if self.held is not None:
+                self._marks.append((name, None))
+
+    def _end_take(self, step: Step) -> bool:
+        self._unsure = self.held is not step
+        stored = self._close()
+        if not stored:
+            self._reporter.warn("lost end", "an episode ended, but its last step is not stored")
+        return stored
+
+    def _close(self) -> bool:
+        stored = self.release()
+        self._break()
+        self._pending.clear()
+        self._resting, self._from = True, LAST if self._manual else -LAST
+        return stored
+
+    def _break(self) -> None:
+        self._last = None
+        self._sink.end_episode()
+
+    def release(self) -> bool:
+        """Store the held step, if there is one and that can be done."""
+        (step, self.held), (marks, self._marks) = (self.held, None), (self._marks, [])
+        if step is None:
+            return False
+        for name, events in (
+            ("terminated", self._rules.terminate_on),
+            ("truncated", self._rules.truncate_on),
+        ):
+            if step.events.keys() & events:
+                step.ends[name] = step.end.at.key
+        try:
+            self._computed.add_reward(step)
+            self._sink.store(step, step.start is not self._last, not self._take_steps)
+            self._last = step.end
+            self._take_steps, self._episode_steps = self._take_steps + 1, self._episode_steps + 1
+        except UnusableError as error:
+            self._reporter.drop(error.reason, str(error))
+            self._break()
+            self._protect(step.events)
+        for name, call in marks:
+            if call:
+                self._reply(call, partial(self._sink.mark, name))
+            else:
+                self._sink.protect(name)
+        return self._last is not None
+
+    def pause_for_silence(self) -> None:
+        """Nothing more is coming for now, so stop waiting for an end."""
+        self.release()
+        self._count_pending(including_quiet=False)
+
+    def interrupt(self) -> None:
+        """Nothing that follows joins on, and its clock may be another."""
+        self.pause_for_silence()
+        self._break()
+        self._from = LAST if self.awaiting_start else -LAST
+        for call, _ in self._calls:
+            call.reply.set_exception(NotReadyError("no episode is open, so no step has the end"))
+        self._calls = []
+
+    def is_ending(self, call: Control) -> bool:
+        return call.verb == "terminate" or (call.verb == "mark" and call.event in self._ending)
+
+    def control(self, call: Control, key: Key) -> None:
+        """Act on a call, once every step that ended before it has been taken."""
+        if self.is_ending(call):
+            self._calls.append((call, key))
+        elif call.verb == "mark" and self.held:
+            self._marks.append((call.event, call))
+            if call.event in self._line.config.event_names:  # so that the reward sees it
+                self.held.events.setdefault(call.event, key)
+        elif call.verb == "mark":
+            self._reply(call, partial(self._sink.mark, call.event))
+        else:
+            self._reply(call, partial(self._switch, call))
+
+    def _switch(self, call: Control) -> str:
+        waiting_since = self._from
+        is_empty = not self._resting or (self._manual and not self.awaiting_start)
+        is_empty &= self._resting or not (self.held or self._take_steps)
+        self._close()
+        if call.verb == "discard":
+            if is_empty:
+                raise NotReadyError("the take has ended, and it has no stored step to discard")
+            return self._sink.discard_take()
+        if call.verb == "start":
+            self._from = call.time
+            return "a new episode starts" + (" after resume" if self.paused else "")
+        if call.verb == "resume":
+            self.paused, self._from = False, waiting_since
+            return "waiting for start_episode" if self.awaiting_start else "recording"
+        self.paused |= call.verb == "pause"
+        return "paused" if call.verb == "pause" else "the episode is truncated"
+
+    @staticmethod
+    def _reply(call: Control, act: Callable[[], str]) -> None:
+        try:
+            call.reply.set_result(act())
+        except ReplayBufferError as error:  # no request may stop the recording
+            call.reply.set_exception(error)

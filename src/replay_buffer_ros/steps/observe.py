@@ -1,0 +1,83 @@
+"""What the robot saw at an instant."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from replay_buffer_ros.config.models import Reading
+from replay_buffer_ros.errors import UnusableError
+from replay_buffer_ros.signals.fields import join
+from replay_buffer_ros.signals.message import Key, Message
+from replay_buffer_ros.signals.shapes import has_enough, settle_shape
+from replay_buffer_ros.steps.boundaries import final_key
+from replay_buffer_ros.steps.items import LAST, SECOND, nanoseconds
+from replay_buffer_ros.steps.series import Values
+from replay_buffer_ros.steps.timeline import NEVER, Boundary, Timeline
+from replay_buffer_ros.store import Array
+
+GAP = "gap"
+STOP = "cut short"  # the reason for a step that a call, or the start or end of listening, cut short
+OLDER_MESSAGES = 64  # searched for joints that the newest message lacks
+
+
+@dataclass(slots=True, eq=False)
+class Moment:
+    """The observation at a boundary. With a `problem`, it has only the parts that could be read."""
+
+    at: Boundary
+    observation: dict[str, Array] = field(default_factory=dict)
+    messages: list[Message] = field(default_factory=list)  # but for standing ones, such as a goal
+    problem: UnusableError | None = None
+
+
+def observe(line: Timeline, at: Boundary) -> Moment:
+    moment = Moment(at)
+    if at.blank:
+        silence = f"{line.states.label}: {line.states.topic} was silent"
+        line.need(at.key)
+        moment.problem = UnusableError(silence, STOP if at.key in line.stops else GAP)
+        return moment
+    for name, sensors in line.observation.items():
+        try:
+            moment.observation[name] = join([_read(line, each, moment) for each in sensors])
+        except UnusableError as error:
+            moment.problem = moment.problem or error
+    return moment
+
+
+def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
+    at, until = moment.at, moment.at.key
+    if at.final:
+        until = final_key(line, sensor, *at.final)
+    elif line.config.trigger and sensor.topic != line.states.topic:  # it may share the stamp
+        answer = line.lockstep and line.action[0].after(until)
+        until = min((at.time, LAST), answer.key if answer else (LAST, 0))
+    line.need(until)
+    if not (recent := sensor.newest(until, OLDER_MESSAGES)):
+        raise UnusableError(f"{sensor.label}: waiting for {sensor.topic}", "no observation")
+    newest, floor, age = recent[0], line.floor(until), _max_age(line, sensor, until)
+    if at.time - newest.time > age:
+        silence = f"{sensor.topic} was silent for {(at.time - newest.time) / 1e9:.2f} s"
+        raise UnusableError(f"{sensor.label}: {silence}", "stale observation")
+    if not (newest.latched and age == LAST):
+        moment.messages.append(newest)
+    older = (each for each in recent[1:] if at.time - each.time <= age and each.key > floor)
+    return extract(line, sensor, [newest, *older])
+
+
+def _max_age(line: Timeline, sensor: Values[Reading], key: Key) -> int:
+    if sensor.spec.max_age is not None or line.lockstep:
+        return LAST if sensor.spec.max_age is None else nanoseconds(sensor.spec.max_age)
+    interval = line.interval(sensor, key)
+    if sensor.newest(key)[0].latched and (interval or LAST) > SECOND:
+        return LAST  # a goal or a map, not a sensor
+    return 5 * max(interval or SECOND // 5, line.period) // 2
+
+
+def extract(line: Timeline, series: Values[Any], messages: list[Message]) -> Array:
+    """One odd first message, such as a lidar's partial turn, must not fix a buffer's shapes."""
+    if series.extract.shape is None:
+        until = line.bounded(messages[0].key, series.keys[0][0] + SECOND)
+        if not has_enough(series.extract, first := series.between(NEVER, until)):
+            line.need(until, series.topic)
+        settle_shape(series.extract, first)
+    return series.extract(messages)

@@ -1,0 +1,168 @@
+"""Pair the messages between two moments into a step, or say why they cannot be paired."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from replay_buffer_ros.errors import UnusableError
+from replay_buffer_ros.signals.fields import join
+from replay_buffer_ros.signals.message import Key, Message
+from replay_buffer_ros.steps import doubts
+from replay_buffer_ros.steps.actions import NO_ACTION, answer
+from replay_buffer_ros.steps.items import LAST
+from replay_buffer_ros.steps.levels import check_alive, holds, is_periodic
+from replay_buffer_ros.steps.observe import GAP, Moment
+from replay_buffer_ros.steps.series import Outcome, Series
+from replay_buffer_ros.steps.timeline import Timeline
+from replay_buffer_ros.steps.windows import cut
+from replay_buffer_ros.store import Array
+
+Heard = dict[Outcome, tuple[Key, Key, list[Message]]]  # each outcome's window, and what is in it
+RESTART = "restart"
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """A transition or, with a `problem`, a drop, which still has the events and ends it saw."""
+
+    start: Moment
+    end: Moment
+    events: dict[str, Key] = field(default_factory=dict)  # those that are set, and since when
+    lingering: set[str] = field(default_factory=set)  # events that were still set at the start
+    ends: dict[str, Key] = field(default_factory=dict)  # `terminated` and `truncated`
+    command: Key | None = None  # None if nothing was commanded
+    commands: int = 0  # published within it
+    action: Array | None = None
+    proposal: Array | None = None
+    rewards: list[tuple[Key, float]] = field(default_factory=list)
+    reward: float | None = None
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    problem: UnusableError | None = None
+    lost: int = 1  # how many steps a drop stands for
+    quiet: bool = False  # the robot seems to be off: no observation, and no recent command
+
+
+def pair(line: Timeline, start: Moment, end: Moment) -> Step:
+    step, heard = Step(start, end), Heard()
+    for outcome in line.outcomes:
+        after, until = cut(line, outcome, start.at), cut(line, outcome, end.at)
+        heard[outcome] = after, until, outcome.between(after, until)
+    for flags, found in ((line.events, step.events), (line.ends, step.ends)):
+        for name, flag in flags.items():
+            after, _, messages = heard[flag]
+            yes = next((each.key for each in messages if each.payload is True), None)
+            level = flags is line.events and not yes and holds(line, flag, after)
+            if yes or (level and not messages):
+                found[name] = yes or after
+            elif level and not is_periodic(flag, after):
+                step.lingering.add(name)
+    is_last = any(each.payload is True for flag in line.enders for each in heard[flag][2])
+    step.problem = _barrier(line, start, end) or end.problem or start.problem
+    for part in (_command, _check, _reward):
+        try:
+            part(line, step, heard, is_last)
+        except UnusableError as error:
+            step.problem = step.problem or error
+    if step.problem:
+        _weigh(line, step)
+    return step
+
+
+def _weigh(line: Timeline, step: Step) -> None:
+    start, end = step.start.at, step.end.at
+    recent = line.action[0].between((end.time - line.period, 0), end.key)
+    step.quiet = step.end.problem is not None and not recent
+    if any(each.blank and each.key in line.stops for each in (start, end)):
+        step.lost = 0
+    elif step.problem and step.problem.reason == GAP and not line.lockstep:
+        step.lost = max(round((end.time - start.time) / line.step_length(start.key)), 1)
+
+
+def _barrier(line: Timeline, start: Moment, end: Moment) -> UnusableError | None:
+    floor = line.floor(end.at.key)
+    if floor >= start.at.key:
+        return UnusableError("an observation has a new publisher", RESTART)
+    old = next((each.topic for each in start.messages if each.key <= floor), None)
+    return UnusableError(f"waiting for {old} after the reset", "no observation") if old else None
+
+
+def _command(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
+    start, end = step.start, step.end.at
+    if start.at.blank or end.blank:  # nothing is held for a robot that is not there
+        sent = line.action[0].between(start.at.key, end.key)
+        step.command = sent[0].key if sent else None
+        return
+    step.command = start.at.key  # even if it is lost or unreadable
+    for part in line.action:
+        _check_whole(part, start.at.key, end.key)
+    try:
+        answers = [answer(line, part, start, end) for part in line.action]
+    except UnusableError as error:
+        step.command = None if error.reason == NO_ACTION else step.command
+        raise
+    step.command, step.action = answers[0][0], join([value for _, value in answers])
+    step.commands = len(line.action[0].between(start.at.key, end.key))
+    step.labels = line.labels.newest(max(start.at.key, step.command))[0].payload
+    with suppress(UnusableError):
+        proposed = [answer(line, part, start, end)[1] for part in line.proposal]
+        step.proposal = join(proposed) if proposed else None
+
+
+def _check_whole(series: Series, after: Key, until: Key) -> None:
+    if series.has_hole(after[0], until[0]):
+        raise UnusableError(f"{series.label}: {series.topic} lost messages", "lost message")
+
+
+def _check(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
+    start, end = step.start.at, step.end.at
+    if step.problem:
+        return
+    if line.config.trigger:
+        _check_whole(line.states, start.key, end.key)
+        doubts.check_states(line, start, end, is_last)
+    elif is_last:
+        doubts.check_final(line, step.start, step.end)
+    for outcome, (after, until, messages) in heard.items():
+        _check_whole(outcome, after, until)
+        if outcome.delay == LAST:  # it runs to the next state, so that must not be missing
+            _check_whole(line.states, after, until)
+        if error := next((m.payload for m in messages if type(m.payload) is UnusableError), None):
+            raise error
+        if outcome is not line.reward and not messages:
+            check_alive(line, outcome, after)
+        if outcome.delay is None and line.lockstep:
+            doubts.check_order(line, outcome, end, messages)
+        elif outcome.delay is None and line.config.trigger and outcome not in line.events.values():
+            doubts.check_timing(line, outcome, start, end, until)
+
+
+def _reward(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
+    if not (reward := line.reward) or not (spec := line.config.reward):
+        return
+    (after, until, messages), start, end = heard[reward], step.start.at, step.end.at
+    if is_last and not step.problem:
+        messages = _without_the_resets(line, step, messages, until)
+    step.rewards = [(each.key, line.read_reward(each)) for each in messages]
+    if not step.problem:
+        doubts.check_count(line, reward, start, end, len(messages), is_last)
+    held = reward.newest(after) if spec.when_silent == "hold" and not messages else []
+    if held and held[0].time > line.opening(start.key)[0] + (after[0] - start.time):
+        step.reward = line.read_reward(held[0])
+    elif messages or spec.when_silent == "zero":
+        step.reward = sum(value for _, value in step.rewards)
+    else:
+        raise UnusableError(f"reward: nothing on {reward.topic} in this step", "no reward")
+
+
+def _without_the_resets(
+    line: Timeline, step: Step, heard: list[Message], until: Key
+) -> list[Message]:
+    """A reset that follows at once may have a reward of its own, on the same side of its state."""
+    final = next((m.key for m in step.end.messages if m.topic == line.states.topic), until)
+    due = len(line.states.between(step.start.at.key, final))
+    reset = 0 < due < len(heard) and line.next(line.states, final, until[0] + line.burst)
+    if not reset:
+        return heard
+    led = len(heard) == due + 1 and heard[due - 1].key <= final
+    return heard[:due] + [each for each in heard[due:] if each.key <= (final if led else reset.key)]

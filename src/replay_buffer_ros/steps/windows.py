@@ -1,0 +1,70 @@
+"""Which step an outcome belongs to: the one with t0 + delay < its time <= t1 + delay."""
+
+from replay_buffer_ros.signals.message import Key
+from replay_buffer_ros.steps.items import LAST, nanoseconds
+from replay_buffer_ros.steps.series import Outcome
+from replay_buffer_ros.steps.timeline import NEARBY, PATIENCE, Boundary, Timeline
+
+
+def cut(line: Timeline, outcome: Outcome, at: Boundary) -> Key:
+    """The last key that belongs to the step that ends at a boundary."""
+    delay, key = outcome.delay, at.key
+    if delay is not None and delay < LAST:
+        key = (at.time + delay, LAST) if delay else key
+    elif at.final:
+        key = (max(at.time, at.final[0][0]) + line.reach(line.states, key), LAST)
+    elif at.blank or not line.config.trigger:
+        if at.slack and (at.cause or outcome is line.reward):
+            key = max(key, ((at.cause or at).time + at.slack, LAST))
+    elif line.lockstep:
+        key = _in_lockstep(line, outcome, key)
+    elif delay == LAST:
+        key = _before_next_state(line, key, at.time + line.silence(key))
+    else:
+        # A stream of flags takes no longer to report than from one message to the next.
+        stream = outcome in line.events.values() and len(outcome.newest(key, NEARBY + 1)) > NEARBY
+        own = line.interval(outcome, key) if stream else None
+        key = (at.time + min(_burst_after(line, key), own or LAST), LAST)
+    line.need(key)
+    return key
+
+
+def _before_next_state(line: Timeline, state: Key, time: int) -> Key:
+    following = line.next(line.states, state, time)
+    return (following.time, following.key[1] - 1) if following else line.bounded(state, time)
+
+
+def _burst_after(line: Timeline, state: Key) -> int:
+    """`burst`, but only half way to the next state, unless that one is a reset."""
+    following = line.next(line.states, state, state[0] + 2 * line.burst)
+    if following is None:
+        return line.burst
+    return max(
+        (following.time - state[0]) // 2, ends_at(line, state) * line.reach(line.states, state)
+    )
+
+
+def ends_at(line: Timeline, state: Key) -> bool:
+    """Whether an end comes in a burst with this state."""
+    reach = line.reach(line.states, state)
+    ends = [(flag, (state[0] + max(reach, (flag.delay or 0) % LAST), LAST)) for flag in line.enders]
+    line.need(max((until for _, until in ends), default=state))
+    return any(flag.yeses((state[0] - reach, 0), until) for flag, until in ends)
+
+
+def _in_lockstep(line: Timeline, outcome: Outcome, state: Key) -> Key:
+    """Until the next action. Without one, wait only briefly if every topic has been heard."""
+    answer, time = line.action[0].after(state), state[0] + PATIENCE
+    since = next((each.key for each in line.action[0].newest(state)), state)
+    brief = line.bounded(state, state[0] + nanoseconds(line.config.step.lateness))
+    if all(
+        each.between(since, brief)
+        for each in line.outcomes
+        if each.newest(state, 1) or each is line.reward
+    ):
+        time = brief[0]
+    if outcome.delay == LAST:
+        return _before_next_state(line, state, time)
+    limit, following = line.bounded(state, time), line.states.after(state)
+    later = [answer, following and line.states.after(following.key)]
+    return min([limit, *((each.time, each.key[1] - 1) for each in later if each)])

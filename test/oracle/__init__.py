@@ -1,0 +1,1 @@
+"""Generated robots whose messages say which step they belong to, and what must be stored."""

@@ -1,0 +1,228 @@
+"""Arms that run in real time: free sensors, a policy on a timer, takes, and being driven home.
+
+A sensor's value is its own time in ms. Command k of take t is 1000 t + k, and homing is -1.
+"""
+
+import random
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+
+from hypothesis import strategies as st
+
+from oracle.playback import EPOCH, MS, Sent
+
+
+def ms(time):
+    return (time - EPOCH) / MS
+
+
+@dataclass(frozen=True)
+class Arm:
+    mode: str  # grid, by action or trigger
+    hz: float  # of the first sensor
+    lidar: float | None
+    start: str  # service or topic
+    end: str  # on change, pulse, flag, service or mark
+    lag: float  # ms from the last command to the end
+    homing: float | None  # ms from the end to the first command home
+    commands: tuple  # in each take
+    pause: bool  # the policy leaves out three commands in the middle of the first take
+    gripper: bool  # a second part of the action, which is held
+    bumper: str | None  # periodic, on change, in contact, dies or restarts
+    timer: float | None  # the phase of a reward's timer, in ms
+    jitter: float
+    numbered: bool
+    seed: int
+
+    @property
+    def trouble(self):
+        return "restart" if self.bumper == "restarts" else None
+
+    @property
+    def is_clear(self):
+        return False  # a listener that joins in a take has missed its start
+
+    def config(self):
+        step = {"grid": {}, "by action": {"by": "action"}, "trigger": {"trigger": "x"}}[self.mode]
+        events = {} if self.end in ("flag", "service") else {"success": {"topic": "success"}}
+        episode = {"terminate_on": list(events), "start": "manual"}
+        if self.start == "topic":
+            episode["start_topic"] = "start"
+        if self.end == "flag":
+            episode["terminated"] = {"topic": "terminated", "delay": 0}
+        reward = {"expression": "success"} if events else None
+        if self.mode == "trigger" and events:
+            events["success"]["delay"] = 0
+        if self.bumper:
+            events["bump"] = {"topic": "bump", "delay": 0 if self.mode == "trigger" else None}
+        return {
+            "step": step,
+            "observation": {"x": "x", **({"lidar": "lidar"} if self.lidar else {})},
+            "action": ["cmd", *[{"topic": "grip", "when_silent": "hold"}] * self.gripper],
+            "events": events,
+            "reward": reward if self.timer is None else "reward",
+            "episode": episode,
+        }
+
+    @cached_property
+    def sent(self):
+        chance, sent, unique = random.Random(self.seed), [], count(1)
+
+        def send(at, topic, value, **more):
+            sent.append(Sent(EPOCH + round(at * MS) + next(unique), topic, value, **more))
+
+        def timer(hz, first, last):
+            ticks = range(int((last - first) * hz / 1000))
+            return [first + n * 1000 / hz + chance.uniform(-1, 1) * self.jitter for n in ticks]
+
+        time = 450 + chance.uniform(8, 85) - (0 if self.hz > 10 else 50)
+        if self.end == "on change":
+            send(1, "success", False)
+        for take, length in enumerate(self.commands, 1):
+            send(time - 160, *(("start", True) if self.start == "topic" else ("/start", "")))
+            for k in range(length):
+                if not (self.pause and take == 1 and 3 <= k < 6):
+                    send(
+                        last := time + 100 * k + chance.uniform(-1, 1) * self.jitter,
+                        "cmd",
+                        1000 * take + k,
+                    )
+                if self.gripper and k % 4 == 0:
+                    send(time + 100 * k - 1.5, "grip", 1000 * take + k)
+            ending = {
+                "flag": ("terminated", True),
+                "service": ("/terminate", ""),
+                "mark": ("/mark", "success"),
+            }
+            send(over := last + self.lag, *ending.get(self.end, ("success", True)))
+            for k in range(3 if self.homing else 0):
+                send(over + self.homing + 100 * k, "cmd", -1)
+            if self.end == "on change":
+                send(over + 250, "success", False)
+            time += 100 * (length + 7 + round(self.lag / 100))
+        for topic, hz in (("x", self.hz), ("lidar", self.lidar)):
+            for at in timer(hz, chance.uniform(2, 1000 / hz), time) if hz else ():
+                send(at, topic, round(at, 3))
+        for n, at in enumerate(timer(10, 100 + self.timer, time) if self.timer is not None else ()):
+            send(at, "reward", n + 1)
+        press, release = self.press
+        if self.bumper in ("on change", "restarts"):
+            send(2, "bump", False)
+            send(press, "bump", True)
+            if self.bumper == "restarts":
+                send(release, "/restarted", "bump", sender=b"second")
+            else:
+                send(release, "bump", False)
+        for at in (
+            timer((6, 10, 50)[self.seed % 3], 3, time)
+            if self.bumper in ("periodic", "in contact", "dies")
+            else ()
+        ):
+            if (press <= at < release or self.bumper != "in contact") and (
+                at < 1900 or self.bumper != "dies"
+            ):
+                send(at, "bump", press <= at < release)
+        return sorted(sent)
+
+    @property
+    def press(self):
+        return 600 + self.seed % 97, 1200 + self.seed % 89
+
+    def messages(self):
+        return self.sent
+
+    def _on(self, topic):
+        return [each for each in self.sent if each.topic == topic]
+
+    def check(self, recording):
+        rows, commands = recording.rows, self._on("cmd")
+        sensors = [self._on(topic) for topic in ("x", "lidar")[: 1 + bool(self.lidar)]]
+        times = [[each.time for each in sensor] for sensor in sensors]
+        published = {each.value: each.time for each in commands}
+        ends = [1000 * take + length - 1 for take, length in enumerate(self.commands, 1)]
+        for row, take in zip(rows, recording.takes, strict=True):
+            assert row.action > 0, "homing"
+            assert take == row.action // 1000, "the take"
+            for sensor, at, seen in zip(sensors, times, (row.state, *row.others), strict=False):
+                assert seen == sensor[bisect_right(at, row.start) - 1].value, "the observation"
+            assert row.state <= row.next_state <= ms(row.end) + 1, "the next observation"
+            assert row.state < ms(published[row.action]) <= ms(row.end), "the action"
+            # Unless steps are by action, the last command may fall in no step, and is then counted.
+            unused = recording.tally.unused_commands and self.mode != "by action"
+            last = row.action in ends or (unused and row.action + 1 in ends)
+            assert last or not row.terminated, "the end"
+            assert ("success" in row.events) == (
+                row.terminated and self.end not in ("flag", "service")
+            )
+            if self.gripper:
+                assert row.others[-1] // 1000 == take, "a command outlasts its take"
+                assert row.others[-1] in (row.action // 4 * 4, (row.action + 1) // 4 * 4), (
+                    "the gripper"
+                )
+            self._check_reward(row)
+            if self.bumper and not row.terminated:
+                self._check_bumper(row)
+        self._check_counts(recording, published, ends)
+
+    def _check_reward(self, row):
+        if self.timer is None:
+            assert row.reward == (
+                "success" in row.events if self.end not in ("flag", "service") else None
+            ), "the reward"
+        elif not row.terminated:
+            at = {each.value: each.time for each in self._on("reward")}.get(row.reward, 0)
+            slack = 2 * self.jitter * MS
+            assert row.start - slack < at <= row.end + slack, "the timer's reward"
+
+    def _check_bumper(self, row):
+        said = self._on("bump")
+        within = [each.value for each in said if row.start < each.time <= row.end]
+        before = [each.value for each in said if each.time <= row.start]
+        if self.bumper == "dies":
+            assert row.start < said[-1].time, "silence is stored as no contact"
+        if self.bumper == "in contact":
+            level = bool(before) and row.end < said[-1].time
+        else:
+            level = before[-1:] == [True] and (
+                self.bumper != "restarts" or ms(row.end) <= self.press[1]
+            )
+        assert ("bump" in row.events) == (any(within) if within else level), "the bumper"
+
+    def _check_counts(self, recording, published, ends):
+        rows, tally = recording.rows, recording.tally
+        stored = [row.action for row in rows]
+        terminal = [row.action for row in rows if row.terminated]
+        assert len(terminal) + recording.lost_ends == len(ends), "an end is lost silently"
+        for reply in recording.replies:
+            assert reply.done(), "a call is not answered"
+        missing = len(published.keys() - {-1, *stored})
+        assert missing <= recording.dropped + tally.unused_commands, "commands are not counted"
+        if self.bumper == "dies":
+            return
+        if self.timer is None:
+            assert len(terminal) == len(ends), "an end is lost"
+        if self.mode == "by action":
+            assert stored == sorted(published.keys() - {-1}), "one step a command"
+        assert recording.dropped <= 4 * self.pause + 2 * (self.timer is not None) * len(
+            ends
+        ) + 4 * bool(self.jitter), "needless drops"
+        assert recording.dropped >= 1 or not self.pause, "a pause is not counted"
+
+
+@st.composite
+def arms(draw):
+    def one_of(*values):
+        return draw(st.sampled_from(values))
+
+    robot = Arm(
+        mode=one_of("grid", "by action", "trigger"), hz=one_of(50, 30, 100), lidar=one_of(None, 10.03, 5.5),
+        start=one_of("topic", "service"), end=one_of("on change", "pulse", "flag", "service", "mark"),
+        lag=one_of(35, 90, 250, 600), homing=one_of(None, 2, 150),
+        commands=(draw(st.integers(8, 11)), draw(st.integers(1, 5))), pause=draw(st.booleans()),
+        gripper=draw(st.booleans()), bumper=one_of(None, "periodic", "on change", "in contact", "dies", "restarts"),
+        timer=one_of(None, None, 0, 8, 50), jitter=one_of(0, 1), numbered=draw(st.booleans()),
+        seed=draw(st.integers(0, 10**6)),
+    )  # fmt: skip
+    return robot if robot.mode == "grid" else replace(robot, timer=None)
