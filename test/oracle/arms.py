@@ -5,13 +5,20 @@ A sensor's value is its own time in ms. Command k of take t is 1000 t + k, and h
 
 import random
 from bisect import bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 
-from hypothesis import strategies as st
-
 from oracle.playback import EPOCH, MS, Sent
+
+ENDS = {
+    "on change": ("success", True),
+    "pulse": ("success", True),
+    "computed": ("done", True),
+    "flag": ("terminated", True),
+    "service": ("/terminate", ""),
+    "mark": ("/mark", "success"),
+}
 
 
 def ms(time):
@@ -24,14 +31,14 @@ class Arm:
     hz: float  # of the first sensor
     lidar: float | None
     start: str  # service or topic
-    end: str  # on change, pulse, flag, service or mark
+    end: str  # one of ENDS
     lag: float  # ms from the last command to the end
     homing: float | None  # ms from the end to the first command home
     commands: tuple  # in each take
     pause: bool  # the policy leaves out three commands in the middle of the first take
     gripper: bool  # a second part of the action, which is held
-    bumper: str | None  # periodic, on change, in contact, dies or restarts
-    timer: float | None  # the phase of a reward's timer, in ms
+    bumper: str | None  # how it publishes, or fails to
+    reward: str | int  # computed, sparse, or the phase of its timer in ms
     jitter: float
     numbered: bool
     seed: int
@@ -44,25 +51,41 @@ class Arm:
     def is_clear(self):
         return False  # a listener that joins in a take has missed its start
 
+    @property
+    def timer(self):
+        return None if isinstance(self.reward, str) else self.reward
+
+    @property
+    def by_event(self):
+        return self.end not in ("flag", "service")
+
     def config(self):
         step = {"grid": {}, "by action": {"by": "action"}, "trigger": {"trigger": "x"}}[self.mode]
-        events = {} if self.end in ("flag", "service") else {"success": {"topic": "success"}}
+        delay = {"delay": 0} if self.mode == "trigger" else {}
+        success = (
+            {"when": "next.done[0]"} if self.end == "computed" else {"topic": "success", **delay}
+        )
+        events = {"success": success} if self.by_event else {}
         episode = {"terminate_on": list(events), "start": "manual"}
         if self.start == "topic":
             episode["start_topic"] = "start"
         if self.end == "flag":
             episode["terminated"] = {"topic": "terminated", "delay": 0}
-        reward = {"expression": "success"} if events else None
-        if self.mode == "trigger" and events:
-            events["success"]["delay"] = 0
+        rewards = {
+            "computed": {"expression": "success"} if events else None,
+            "sparse": {"topic": "reward", "when_silent": "zero", **delay},
+        }
         if self.bumper:
-            events["bump"] = {"topic": "bump", "delay": 0 if self.mode == "trigger" else None}
+            events["bump"] = {"topic": "bump", **({} if self.bumper == "stream" else delay)}
+        sensors = {"x": "x", **({"lidar": "lidar"} if self.lidar else {})}
+        if self.end == "computed":
+            sensors["done"] = {"topic": "done", "max_age": 60}
         return {
             "step": step,
-            "observation": {"x": "x", **({"lidar": "lidar"} if self.lidar else {})},
+            "observation": sensors,
             "action": ["cmd", *[{"topic": "grip", "when_silent": "hold"}] * self.gripper],
             "events": events,
-            "reward": reward if self.timer is None else "reward",
+            "reward": rewards.get(self.reward, "reward"),
             "episode": episode,
         }
 
@@ -73,58 +96,56 @@ class Arm:
         def send(at, topic, value, **more):
             sent.append(Sent(EPOCH + round(at * MS) + next(unique), topic, value, **more))
 
-        def timer(hz, first, last):
+        def timer(hz, first, last, jitter=self.jitter):
             ticks = range(int((last - first) * hz / 1000))
-            return [first + n * 1000 / hz + chance.uniform(-1, 1) * self.jitter for n in ticks]
+            return [first + n * 1000 / hz + chance.uniform(-jitter, jitter) for n in ticks]
 
-        time = 450 + chance.uniform(8, 85) - (0 if self.hz > 10 else 50)
-        if self.end == "on change":
-            send(1, "success", False)
+        time = 450 + chance.uniform(8, 85)
+        level = {"on change": "success", "computed": "done"}.get(self.end)
+        if level:
+            send(1, level, False)
         for take, length in enumerate(self.commands, 1):
             send(time - 160, *(("start", True) if self.start == "topic" else ("/start", "")))
-            for k in range(length):
+            commands = timer(10, time, time + 100 * length + 1)
+            for k, at in enumerate(commands):
                 if not (self.pause and take == 1 and 3 <= k < 6):
-                    send(
-                        last := time + 100 * k + chance.uniform(-1, 1) * self.jitter,
-                        "cmd",
-                        1000 * take + k,
-                    )
+                    send(at, "cmd", 1000 * take + k)
                 if self.gripper and k % 4 == 0:
-                    send(time + 100 * k - 1.5, "grip", 1000 * take + k)
-            ending = {
-                "flag": ("terminated", True),
-                "service": ("/terminate", ""),
-                "mark": ("/mark", "success"),
-            }
-            send(over := last + self.lag, *ending.get(self.end, ("success", True)))
+                    send(at - 0.5, "grip", 1000 * take + k)
+            over = commands[-1] + self.lag
+            if self.reward == "sparse":
+                send(over - 0.01, "reward", 1)
+            send(over, *ENDS[self.end])
             for k in range(3 if self.homing else 0):
                 send(over + self.homing + 100 * k, "cmd", -1)
-            if self.end == "on change":
-                send(over + 250, "success", False)
+            if level:
+                send(over + 250, level, False)
             time += 100 * (length + 7 + round(self.lag / 100))
         for topic, hz in (("x", self.hz), ("lidar", self.lidar)):
             for at in timer(hz, chance.uniform(2, 1000 / hz), time) if hz else ():
                 send(at, topic, round(at, 3))
         for n, at in enumerate(timer(10, 100 + self.timer, time) if self.timer is not None else ()):
             send(at, "reward", n + 1)
-        press, release = self.press
-        if self.bumper in ("on change", "restarts"):
-            send(2, "bump", False)
-            send(press, "bump", True)
-            if self.bumper == "restarts":
-                send(release, "/restarted", "bump", sender=b"second")
-            else:
-                send(release, "bump", False)
-        for at in (
-            timer((6, 10, 50)[self.seed % 3], 3, time)
-            if self.bumper in ("periodic", "in contact", "dies")
-            else ()
-        ):
-            if (press <= at < release or self.bumper != "in contact") and (
-                at < 1900 or self.bumper != "dies"
-            ):
-                send(at, "bump", press <= at < release)
+        for at, *rest in self._bumps(timer, time):
+            send(at, *rest[:2], **({"sender": b"second"} if rest[0] != "bump" else {}))
         return sorted(sent)
+
+    def _bumps(self, timer, end):
+        press, release = self.press
+        if self.bumper in ("on change", "first press", "restarts"):
+            yield from [(2, "bump", False)] * (self.bumper != "first press")
+            yield press, "bump", True
+            yield (
+                (release, "/restarted", "bump")
+                if self.bumper == "restarts"
+                else (release, "bump", False)
+            )
+        elif self.bumper == "stream":
+            yield from ((n, "bump", n == press) for n in range(1, int(end)))
+        elif self.bumper:
+            for at in timer((6, 10, 50)[self.seed % 3], 3, 1900 if self.bumper == "dies" else end):
+                if press <= at < release or self.bumper != "in contact":
+                    yield at, "bump", press <= at < release
 
     @property
     def press(self):
@@ -153,9 +174,7 @@ class Arm:
             unused = recording.tally.unused_commands and self.mode != "by action"
             last = row.action in ends or (unused and row.action + 1 in ends)
             assert last or not row.terminated, "the end"
-            assert ("success" in row.events) == (
-                row.terminated and self.end not in ("flag", "service")
-            )
+            assert ("success" in row.events) == (row.terminated and self.by_event)
             if self.gripper:
                 assert row.others[-1] // 1000 == take, "a command outlasts its take"
                 assert row.others[-1] in (row.action // 4 * 4, (row.action + 1) // 4 * 4), (
@@ -168,9 +187,8 @@ class Arm:
 
     def _check_reward(self, row):
         if self.timer is None:
-            assert row.reward == (
-                "success" in row.events if self.end not in ("flag", "service") else None
-            ), "the reward"
+            has_reward = self.by_event or self.reward == "sparse"
+            assert row.reward == (row.terminated if has_reward else None), "the reward"
         elif not row.terminated:
             at = {each.value: each.time for each in self._on("reward")}.get(row.reward, 0)
             slack = 2 * self.jitter * MS
@@ -178,7 +196,8 @@ class Arm:
 
     def _check_bumper(self, row):
         said = self._on("bump")
-        within = [each.value for each in said if row.start < each.time <= row.end]
+        late = MS * (self.bumper == "stream")  # by its own interval
+        within = [each.value for each in said if row.start + late < each.time <= row.end + late]
         before = [each.value for each in said if each.time <= row.start]
         if self.bumper == "dies":
             assert row.start < said[-1].time, "silence is stored as no contact"
@@ -208,21 +227,11 @@ class Arm:
         assert recording.dropped <= 4 * self.pause + 2 * (self.timer is not None) * len(
             ends
         ) + 4 * bool(self.jitter), "needless drops"
+        if self.mode == "trigger" and not self.jitter and not self.pause:
+            assert len(set(stored)) >= len(published) - 1 - len(ends), "the policy's pace"
+            assert all(
+                ms(published[r.action] - r.start + EPOCH) <= 1000 / self.hz + 1
+                for r in rows
+                if r.action // 1000 == 1 and r.action % 1000 > 3
+            ), "a stale observation"
         assert recording.dropped >= 1 or not self.pause, "a pause is not counted"
-
-
-@st.composite
-def arms(draw):
-    def one_of(*values):
-        return draw(st.sampled_from(values))
-
-    robot = Arm(
-        mode=one_of("grid", "by action", "trigger"), hz=one_of(50, 30, 100), lidar=one_of(None, 10.03, 5.5),
-        start=one_of("topic", "service"), end=one_of("on change", "pulse", "flag", "service", "mark"),
-        lag=one_of(35, 90, 250, 600), homing=one_of(None, 2, 150),
-        commands=(draw(st.integers(8, 11)), draw(st.integers(1, 5))), pause=draw(st.booleans()),
-        gripper=draw(st.booleans()), bumper=one_of(None, "periodic", "on change", "in contact", "dies", "restarts"),
-        timer=one_of(None, None, 0, 8, 50), jitter=one_of(0, 1), numbered=draw(st.booleans()),
-        seed=draw(st.integers(0, 10**6)),
-    )  # fmt: skip
-    return robot if robot.mode == "grid" else replace(robot, timer=None)

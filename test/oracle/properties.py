@@ -9,7 +9,10 @@ def check(robot):
     config, messages = robot.config(), robot.messages()
     heard = live(config, messages, robot.seed, robot.numbered)
     robot.check(heard)
-    if robot.trouble in ("loss", "outage", "restart"):  # a bag has no numbers and no senders
+    # A bag has no senders, and no numbers to tell a slow state from a lost one.
+    if robot.trouble in ("loss", "outage", "restart") or (
+        robot.trouble == "catch-up" and robot.numbered
+    ):
         return
     assert imported(config, messages).rows == heard.rows, "live and imported rows differ"
     if robot.is_clear:

@@ -450,7 +450,7 @@ def jittered(messages):
 
 
 def test_jitter_around_the_tick_gives_each_step_one_reward(bench):
-    messages = robot(100, 110) + jittered(stream("/r", 10, 100, 110.05, lambda _: number(1)))
+    messages = robot(100, 110) + jittered(stream("/r", 10, 100, 110.1, lambda _: number(1)))
     recording = bench(GRID, reward="/r").play(messages)
     assert recording.rows()["reward"] == [1] * 100
     assert not recording.dropped

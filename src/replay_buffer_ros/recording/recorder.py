@@ -39,6 +39,7 @@ class Recorder:
         self._log = log
         self._labels: Mapping[str, Any] | None = None
         self._noted: Counter[str] = Counter()
+        self._protected: dict[str, int] = {}  # after how many steps each event last was
         self._last_command: Key = NEVER
         self._stored_any = self._resumed = False
         rules = config.episode
@@ -116,6 +117,9 @@ class Recorder:
         return f"marked {event!r}; the steps around it are protected"
 
     def protect(self, event: str) -> None:
+        if self._protected.get(event) == self.tally.steps:  # or a long gap would fill the journal
+            return
+        self._protected[event] = self.tally.steps
         with suppress(NotReadyError, DiskFullError):
             buffer = self._buffer_with_steps()
             if (wanted := buffer.settings.rare.events) is None or event in wanted:

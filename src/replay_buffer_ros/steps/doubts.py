@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from itertools import accumulate, pairwise
 
+from replay_buffer_ros.config.models import Reward
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.message import Key, Message
 from replay_buffer_ros.steps.advice import (
@@ -12,6 +13,7 @@ from replay_buffer_ros.steps.advice import (
     straddle_advice,
 )
 from replay_buffer_ros.steps.items import LAST, SECOND
+from replay_buffer_ros.steps.levels import has_said_no
 from replay_buffer_ros.steps.observe import GAP, Moment
 from replay_buffer_ros.steps.series import Outcome
 from replay_buffer_ros.steps.timeline import NEARBY, Boundary, Timeline
@@ -87,7 +89,7 @@ def check_order(line: Timeline, outcome: Outcome, end: Boundary, heard: list[Mes
     """In lockstep, a quick policy may answer a state before that state's outcomes are out."""
     if heard and heard[0].key >= end.key:
         return
-    dense, run = _comes_with_each_state(line, outcome, end.key), _run(line, outcome, end.key)
+    dense, run = comes_with_each_state(line, outcome, end.key), _run(line, outcome, end.key)
     if not heard and dense and outcome is not line.reward:
         raise AmbiguousError(outcome.label, order_advice(outcome))
     if not heard or (outcome in line.events.values() and not dense):
@@ -104,37 +106,35 @@ def check_count(
     line: Timeline, reward: Outcome, start: Boundary, end: Boundary, heard: int, is_last: bool
 ) -> None:
     """A reward that comes once for each step or state shows, by its count, that one has slipped."""
-    if (
-        bool(start.slack) != bool(end.slack)
-        and heard > 1
-        and line.keeps_pace(reward, end.key, line.period)
-    ):
+    has_moved = bool(start.slack) != bool(end.slack)
+    if has_moved and heard > 1 and line.keeps_pace(reward, end.key, line.period):
         raise AmbiguousError("reward", straddle_advice(line, reward))
     due = len(line.states.between(start.key, end.key))
-    if (
-        not line.config.trigger
-        or line.lockstep
-        or reward.delay == 0
-        or (heard, reward.delay) == (due, None)
-    ):
+    by_state = line.config.trigger and not line.lockstep and reward.delay != 0
+    is_plain = heard == due and reward.delay is None
+    if not by_state or is_plain or not comes_with_each_state(line, reward, end.key):
         return
-    if not _comes_with_each_state(line, reward, end.key):
-        return
-    delay = (reward.delay or 0) % LAST or line.reach(line.states, end.key)
-    line.need((end.time + delay, LAST))
-    counts = _counts(reward, [(time + delay, LAST) for time, _ in _run(line, reward, end.key)])
-    unsteady = reward.delay and 0 in counts[:-due] and counts[:-due].count(2) > (heard == due)
-    surplus = heard > due and (0 in counts[-due - 1 :] or (reward.delay and not is_last))
+    reach, ahead = line.reach(line.states, end.key), line.nearby(line.states, end.key)[-1]
+    delay = (reward.delay or 0) % LAST or reach
+    line.need((ahead[0] + delay, LAST))
+    before = _counts(reward, [(t + delay, LAST) for t, _ in _run(line, reward, start.key)[-2:]])
+    surplus = heard > due and (before == [0] or (reward.delay and not is_last))
+    # A quick reset shares its window with the final state.
+    run = [a for (a, _), (b, _) in pairwise(_run(line, reward, ahead)) if b - a > 2 * reach]
+    counts = _counts(reward, [(time + delay, LAST) for time in run])
+    unsteady = reward.delay and 0 in counts and counts.count(2) > 1
     if heard < due or surplus or unsteady:
         detail = f"reward: {reward.topic} does not come once for each state"
         raise UnusableError(detail, "no reward" if heard < due else "late message")
 
 
-def _comes_with_each_state(line: Timeline, outcome: Outcome, key: Key) -> bool:
+def comes_with_each_state(line: Timeline, outcome: Outcome, key: Key) -> bool:
     """Or nearly: a reset state may have none."""
-    states = line.nearby(line.states, key)
+    states, spec = line.nearby(line.states, key) or [key], outcome.spec
     share = _counts(outcome, [states[0], states[-1]])[0] / max(len(states) - 1, 1)
-    return getattr(outcome.spec, "when_silent", "drop") == "drop" and 0.65 < share < 1.5
+    if isinstance(spec, Reward):
+        return 0.65 < share < 1.5 and spec.when_silent == "drop"
+    return 0.65 < share < 1.5 and len(states) > 8 and has_said_no(outcome, states[-1])
 
 
 def _run(line: Timeline, outcome: Outcome, key: Key) -> list[Key]:

@@ -12,7 +12,10 @@ from replay_buffer_ros.steps.computed import Computed
 from replay_buffer_ros.steps.items import LAST, Control, Reporter
 from replay_buffer_ros.steps.observe import GAP, Moment
 from replay_buffer_ros.steps.pair import RESTART, Step
+from replay_buffer_ros.steps.series import HISTORY
 from replay_buffer_ros.steps.timeline import EVER, NEVER, Timeline
+
+_NO_EPISODE = "no episode is open, or its last step was dropped, so no step has the end"
 
 
 class Sink(Protocol):
@@ -41,9 +44,9 @@ class Episodes:
     def __init__(self, line: Timeline, sink: Sink, reporter: Reporter, manual: bool) -> None:
         self.paused = False
         self.held: Step | None = None
-        self._marks: list[
-            tuple[str, Control | None]
-        ] = []  # that wait for the held step to be stored
+        # What has come since the held step, and waits for it to be stored or to get an end:
+        self._marks: list[tuple[str, Control | None]] = []
+        self._late_rewards: list[tuple[Key, float]] = []
         self._line, self._sink, self._reporter, self._manual = line, sink, reporter, manual
         self._rules, self._computed = line.config.episode, Computed(line.config)
         self._ending = {*self._rules.terminate_on, *self._rules.truncate_on}
@@ -86,16 +89,14 @@ class Episodes:
         if end is not None:
             self._blocking |= ending
             insort(self._line.barriers, self._barrier(step, end))
-        if starter := self._line.starter:
-            starts = starter.yeses(max(step.start.at.key, end or NEVER), step.end.at.key)
-            self._from = min([self._from, *(each.time for each in starts)])
+        if (starter := self._line.starter) and self.awaiting_start:
+            for yes in starter.yeses(max(step.start.at.key, end or NEVER), step.end.at.key)[:1]:
+                self._start(yes.time)
         for call, _ in calls:
             if stored:
                 call.reply.set_result("the take has ended, at its last commanded step")
             else:
-                call.reply.set_exception(
-                    NotReadyError("no episode is open, so no step has the end")
-                )
+                call.reply.set_exception(NotReadyError(_NO_EPISODE))
 
     def _barrier(self, step: Step, end: Key) -> Key:
         """The state that an end's step ends on is the final one, unless it may be the reset."""
@@ -126,23 +127,41 @@ class Episodes:
                 step.ends["truncated"] = step.end.at.key
                 self._close()
 
+    def _start(self, time: int) -> None:
+        self._from = time
+        if self._manual:  # so that a discard cannot reach the take before
+            self._take_steps = 0
+
     def _begin(self) -> None:
         if self._resting:
             self._resting, self._take_steps = False, 0
 
     def _move_end(self, step: Step, end: Key, held: Step) -> None:
         """An end that follows the last command goes to that step, with its events and reward."""
-        held.ends, held.events = step.ends, step.events | held.events
-        line = self._line
+        line, idle = self._line, {name: end for name, call in self._marks if call is None}
+        held.ends, held.events = step.ends, idle | step.events | held.events
+        self._keep_rewards(step, end[0])
         until = (end[0] + max(line.burst, (line.reward and line.reward.delay) or 0), LAST)
-        if late := [value for key, value in step.rewards if key < min(step.command or EVER, until)]:
+        late = [
+            value for key, value in self._late_rewards if key < min(step.command or EVER, until)
+        ]
+        if late:
             held.reward = sum(late) + sum(value for _, value in held.rewards)
+
+    def _keep_rewards(self, step: Step, time: int) -> None:
+        """A reward that comes only now and then is the last command's; else only the end's own."""
+        spec = self._line.config.reward
+        since = -LAST if spec and spec.when_silent == "zero" else time - self._line.burst
+        heard = (*self._late_rewards, *step.rewards)
+        self._late_rewards = [each for each in heard if each[1] and each[0][0] >= since][-HISTORY:]
 
     def _lose(self, step: Step, problem: UnusableError, is_last: bool, rising: set[str]) -> None:
         commanded, detail = step.command is not None, str(problem)
         if commanded or problem.reason == RESTART:
             self.release()
             self._break()
+        elif self.held:
+            self._keep_rewards(step, step.end.at.time)
         self._protect(rising)
         if commanded and (step.lost or is_last):
             self._begin()
@@ -160,7 +179,7 @@ class Episodes:
         if self.held is None:
             self._count_pending(including_quiet=commanded and not step.quiet)
         if problem.reason == RESTART and not self._manual:
-            self._close()
+            self._take_steps = 0
 
     def _wait_to_clear(self, step: Step, event: str) -> None:
         """Or a held bumper would make an episode of every step."""
@@ -179,7 +198,7 @@ class Episodes:
         for name in sorted(events):
             if self.held is None or self.held.start is self._last:
                 self._sink.protect(name)
-            if self.held is not None:
+            if self.held is not None and (name, None) not in self._marks:
                 self._marks.append((name, None))
 
     def _end_take(self, step: Step) -> bool:
@@ -202,7 +221,8 @@ class Episodes:
 
     def release(self) -> bool:
         """Store the held step, if there is one and that can be done."""
-        (step, self.held), (marks, self._marks) = (self.held, None), (self._marks, [])
+        step, marks = self.held, self._marks
+        self.held, self._marks, self._late_rewards = None, [], []
         if step is None:
             return False
         for name, events in (
@@ -238,7 +258,7 @@ class Episodes:
         self._break()
         self._from = LAST if self.awaiting_start else -LAST
         for call, _ in self._calls:
-            call.reply.set_exception(NotReadyError("no episode is open, so no step has the end"))
+            call.reply.set_exception(NotReadyError(_NO_EPISODE))
         self._calls = []
 
     def is_ending(self, call: Control) -> bool:
@@ -258,16 +278,14 @@ class Episodes:
             self._reply(call, partial(self._switch, call))
 
     def _switch(self, call: Control) -> str:
-        waiting_since = self._from
-        is_empty = not self._resting or (self._manual and not self.awaiting_start)
-        is_empty &= self._resting or not (self.held or self._take_steps)
+        waiting_since, is_empty = self._from, not (self.held or self._take_steps)
         self._close()
         if call.verb == "discard":
             if is_empty:
                 raise NotReadyError("the take has ended, and it has no stored step to discard")
             return self._sink.discard_take()
         if call.verb == "start":
-            self._from = call.time
+            self._start(call.time)
             return "a new episode starts" + (" after resume" if self.paused else "")
         if call.verb == "resume":
             self.paused, self._from = False, waiting_since

@@ -11,13 +11,13 @@ from replay_buffer_ros.steps.timeline import NEARBY, PATIENCE, Timeline
 _CONTACT_GAP = SECOND // 2  # between the messages of a sensor that publishes only during contact
 
 
-def is_periodic(flag: Outcome, key: Key) -> bool:
+def is_periodic(flag: Outcome, key: Key, repeats: int = 4) -> bool:
     """Whether it repeats itself, as a topic that publishes on change does not."""
     said = [(each.payload, each.senders) for each in flag.newest(key, NEARBY)]
-    return sum(a == b for a, b in pairwise(said)) >= 4 and _has_said_no(flag, key)
+    return sum(a == b for a, b in pairwise(said)) >= repeats and has_said_no(flag, key)
 
 
-def _has_said_no(flag: Outcome, key: Key) -> bool:
+def has_said_no(flag: Outcome, key: Key) -> bool:
     return any(each.payload is False for each in flag.newest(key, HISTORY))
 
 
@@ -29,8 +29,9 @@ def check_alive(line: Timeline, flag: Outcome, key: Key) -> None:
         and line.is_steady(flag, key)
     ):
         interval, last = line.interval(flag, key) or LAST, flag.newest(key)[0]
+        since = max(last.time, line.opening(key)[0])  # it may pause between episodes
         slowest = 1.5 * line.period if flag in line.ends.values() else 1.1 * SECOND
-        if interval < slowest and not line.next(flag, key, last.time + 8 * interval // 5):
+        if interval < slowest and not line.next(flag, key, since + 8 * interval // 5):
             detail = f"{flag.label}: {flag.topic} came at {1e9 / interval:.3g} Hz and fell silent"
             if flag in line.events.values():
                 detail += "; if its last value stands until the next, add `hold: .inf` to it"
@@ -44,7 +45,7 @@ def holds(line: Timeline, flag: Outcome, key: Key) -> bool:
         return False
     if (hold := line.config.hold_of(flag.spec)) is not None:
         return key[0] - last.time < nanoseconds(hold)
-    if _has_said_no(flag, key):
+    if has_said_no(flag, key):
         return True  # it will announce the release
     first = len(flag.newest(key, 2)) == 1
     following = line.next(flag, key, last.time + (PATIENCE if first else _CONTACT_GAP))

@@ -48,16 +48,19 @@ def pair(line: Timeline, start: Moment, end: Moment) -> Step:
     for outcome in line.outcomes:
         after, until = cut(line, outcome, start.at), cut(line, outcome, end.at)
         heard[outcome] = after, until, outcome.between(after, until)
+    is_last = any(each.payload is True for flag in line.enders for each in heard[flag][2])
     for flags, found in ((line.events, step.events), (line.ends, step.ends)):
         for name, flag in flags.items():
-            after, _, messages = heard[flag]
-            yes = next((each.key for each in messages if each.payload is True), None)
-            level = flags is line.events and not yes and holds(line, flag, after)
-            if yes or (level and not messages):
-                found[name] = yes or after
-            elif level and not is_periodic(flag, after):
-                step.lingering.add(name)
-    is_last = any(each.payload is True for flag in line.enders for each in heard[flag][2])
+            after, until, messages = heard[flag]
+            if yes := next((each.key for each in messages if each.payload is True), None):
+                found[name] = yes
+            elif flags is line.events and holds(line, flag, after):
+                if messages and not is_periodic(flag, line.nearby(flag, until)[-1], repeats=1):
+                    step.lingering.add(name)
+                    if is_last and _is_the_resets(line, flag, end, until, messages[0]):
+                        messages = []
+                if not messages:
+                    found[name] = after
     step.problem = _barrier(line, start, end) or end.problem or start.problem
     for part in (_command, _check, _reward):
         try:
@@ -141,8 +144,8 @@ def _reward(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
     if not (reward := line.reward) or not (spec := line.config.reward):
         return
     (after, until, messages), start, end = heard[reward], step.start.at, step.end.at
-    if is_last and not step.problem:
-        messages = _without_the_resets(line, step, messages, until)
+    if is_last and len(messages) > 1 and not step.problem:
+        messages = _without_the_resets(line, reward, step, messages, until)
     step.rewards = [(each.key, line.read_reward(each)) for each in messages]
     if not step.problem:
         doubts.check_count(line, reward, start, end, len(messages), is_last)
@@ -155,14 +158,29 @@ def _reward(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
         raise UnusableError(f"reward: nothing on {reward.topic} in this step", "no reward")
 
 
+def _final_and_reset(line: Timeline, end: Moment, until: Key) -> tuple[Key, Message | None]:
+    """An episode's final state, and the next one if its burst may reach into the last step."""
+    final = next((m.key for m in end.messages if m.topic == line.states.topic), until)
+    return final, line.next(line.states, final, until[0] + line.burst * (not line.lockstep))
+
+
+def _is_the_resets(line: Timeline, flag: Outcome, end: Moment, until: Key, no: Message) -> bool:
+    """Whether a level was released only by the reset, and so held to the episode's end."""
+    (final, reset), reach = _final_and_reset(line, end, until), line.reach(line.states, end.at.key)
+    if reset is None or no.key < final:
+        return False
+    return reset.time - final[0] <= 2 * reach or (
+        flag.delay is None and reset.time - no.time <= reach
+    )
+
+
 def _without_the_resets(
-    line: Timeline, step: Step, heard: list[Message], until: Key
+    line: Timeline, reward: Outcome, step: Step, heard: list[Message], until: Key
 ) -> list[Message]:
     """A reset that follows at once may have a reward of its own, on the same side of its state."""
-    final = next((m.key for m in step.end.messages if m.topic == line.states.topic), until)
+    final, reset = _final_and_reset(line, step.end, until)
     due = len(line.states.between(step.start.at.key, final))
-    reset = 0 < due < len(heard) and line.next(line.states, final, until[0] + line.burst)
-    if not reset:
+    if not reset or not 0 < due < len(heard):
         return heard
-    led = len(heard) == due + 1 and heard[due - 1].key <= final
+    led = heard[due - 1].key <= final and doubts.comes_with_each_state(line, reward, final)
     return heard[:due] + [each for each in heard[due:] if each.key <= (final if led else reset.key)]

@@ -36,12 +36,9 @@ def _before_next_state(line: Timeline, state: Key, time: int) -> Key:
 
 def _burst_after(line: Timeline, state: Key) -> int:
     """`burst`, but only half way to the next state, unless that one is a reset."""
-    following = line.next(line.states, state, state[0] + 2 * line.burst)
-    if following is None:
-        return line.burst
-    return max(
-        (following.time - state[0]) // 2, ends_at(line, state) * line.reach(line.states, state)
-    )
+    longest = min(line.burst, (line.interval(line.states, state) or LAST) // 2)
+    following = line.next(line.states, state, state[0] + 2 * longest)
+    return (following.time - state[0]) // 2 if following and not ends_at(line, state) else longest
 
 
 def ends_at(line: Timeline, state: Key) -> bool:
