@@ -11,7 +11,7 @@ from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.recording.recorder import Recorder
 
 from support.buffers import fingerprint, stored
-from support.messages import build, compressed_image, ns, number, vector, write_bag
+from support.messages import build, compressed_image, flag, ns, number, vector, write_bag
 
 CONFIG = """
 observation: {scan: /scan}
@@ -276,3 +276,38 @@ def test_an_import_that_yields_nothing_says_why(load, tmp_path, path, old, new, 
 def test_what_is_no_bag_is_named(load, tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     assert cause in load(tmp_path / name, fails=True).err
+
+
+def test_the_draft_gives_late_topics_their_delay_and_the_summary_gives_the_line(
+    cli, load, tmp_path, path
+):
+    messages = []
+    for state in range(60):
+        time, late = 100 + state / 10, 0.05 + state % 4 / 100
+        messages += [(time, "/state", vector(state)), (time + 0.004, "/action", vector(state))]
+        messages += [
+            (time + late, "/reward", number(state)),
+            (time + late, "/collision", flag(state % 7 == 0)),
+        ]
+    bag = write_bag(tmp_path / "bag", messages)
+    assert "write `reward: {topic: reward, delay: 0.09}`" in load(bag, config="", fails=True).err
+    load(bag, config=cli("inspect", bag).out)
+    rows = stored(ReplayBuffer.open(path))
+    assert rows["reward"].tolist() == list(range(1, 60))
+    assert rows["collision"].tolist() == [state % 7 == 0 for state in range(1, 60)]
+    assert "reward delay 0.09" in ReplayBuffer.open(path).provenance["pairing"]
+
+
+@pytest.mark.parametrize(
+    ("said", "flagged"),
+    [
+        ({100.55: True, 107.05: False}, range(5, 70)),
+        ({100: False, 102.55: True, 105.55: True}, [25, 55]),
+    ],
+    ids=["a long first press", "single events after one no"],
+)
+def test_the_draft_gives_a_bumper_the_hold_that_it_needs(cli, load, tmp_path, path, said, flagged):
+    bumps = [(time, "/bumper", flag(value)) for time, value in said.items()]
+    bag = write_bag(tmp_path / "bag", drive(seconds=8) + bumps)
+    load(bag, config=cli("inspect", bag).out)
+    assert np.flatnonzero(stored(ReplayBuffer.open(path))["bumper"]).tolist() == list(flagged)

@@ -133,6 +133,14 @@ def test_labels_stay_as_they_were_typed(load):
         ("capacity: 1000000", "path: ~nobody-here/a", "line 1.*no home directory ~nobody-here"),
         ("capacity: 1000000", 'path: "a\\0"', "line 1.*not a path"),
         ("capacity: 1000000", 'seed: !!int ""', "not YAML text"),
+        ('0.15"}', '0.15", hold: 1}', r"line 6 \(events.near.hold\): hold has no effect"),
+        ('0.15"}', '0.15", delay: 0}', "line 6.*delay has no effect"),
+        ('near"}', 'near", fields: [a]}', "line 7.*fields has no effect"),
+        ('near"}', 'near", when_silent: zero}', "line 7.*when_silent has no effect"),
+        ("reward:", "episode: {terminated: {topic: t, hold: 1}}\nreward:", "line 7.*hold has no"),
+        ("/cmd_vel", "/cmd_vel, timeout: 1", "line 4.*only a held command times out"),
+        ("/cmd_vel", "/cmd_vel, delay: 0.1", "line 4.*with step.by: action"),
+        ("reward:", "step: {by: action, trigger: scan}\nreward:", "line 7.*trigger has no effect"),
         ("reward:", "rare: {events: 5}\nreward:", "line 7.*event name 5"),
         ("reward:", "rare: {before: -1}\nreward:", "line 7.*rare.before must be"),
         ("reward:", "episode: {terminate_on: [naer]}\nreward:", "line 7.*did you mean 'near'"),
@@ -169,3 +177,13 @@ def test_an_observation_named_like_a_label_keeps_its_numbers(load):
 def test_expressions_mean_what_they_do_in_python(text, value):
     observation = {"x": np.uint8([1, 2])}
     assert Expression(text, observation, ())(observation, None, observation, {}) == value
+
+
+def test_the_order_of_outcomes_is_provenance(load):
+    orders = ("auto", "before_state", "after_state")
+    found = [load(f"step: {{outcome: {each}}}").run_provenance()["pairing"] for each in orders]
+    assert [each.split("; ")[1] for each in found] == [
+        "reward delay 0.02 (burst)",
+        "reward delay 0",
+        "reward delay to the next state",
+    ]

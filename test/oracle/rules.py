@@ -186,7 +186,7 @@ RULES = {
     ),
     "time between takes is not counted": (
         "episodes",
-        "elif step.lost and not self._resting:",
-        "elif step.lost:",
+        "elif step.lost and not self._resting and",
+        "elif step.lost and",
     ),
 }

@@ -269,3 +269,19 @@ def test_a_writer_without_the_lock_commits_nothing(make, path):
         add_steps(second, 10, 11)
     assert first.snapshot("v1")["transitions"] == 4
     assert states(ReplayBuffer.open(path)) == [1, 2, 3, 11]
+
+
+def test_a_discard_takes_the_earlier_episodes_of_the_same_take(make):
+    buffer = make()
+    for first, same_take in ((0, False), (10, False), (20, True), (30, True)):
+        buffer.start_episode({"x": first}, same_take=same_take)
+        for state in range(first + 1, first + 4):
+            add_step(buffer, state)
+    assert buffer.discard_episode() == 3
+    add_steps(buffer, 40, 43)
+    buffer.close()
+    reopened = ReplayBuffer.open(buffer.path)
+    assert reopened.info()["discarded_episodes"] == 3
+    drawn = Sampler(reopened, seed=0).sample(500)
+    assert set(drawn["reward"]) == {1, 2, 3, 41, 42, 43}
+    assert reopened.verify() == []

@@ -1,11 +1,13 @@
 """Guess a config from a bag's topics. The user has the last word, so guesses are commented."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from replay_buffer_ros.bags.survey import TopicSurvey
+from replay_buffer_ros.bags.survey import TopicSurvey, flag_fields
+from replay_buffer_ros.bags.timing import drafted_delay, drafted_hold
 from replay_buffer_ros.signals.fields import numbers
 
 _RATE = 10
@@ -43,6 +45,7 @@ def draft_config(topics: Sequence[TopicSurvey]) -> tuple[str, list[str]]:
         lines = ["# This bag has the default topics: state, action, reward and collision."]
         lines += [] if "/reward" in names else ["reward: null"]
         lines += [] if "/collision" in names else ["events: {}"]
+        lines += _default_outcomes({topic.name: topic for topic in usable})
         return "\n".join([*lines, f"step: {{rate: {_RATE}}}  # null: one step per state", ""]), []
     events = [
         t
@@ -54,7 +57,10 @@ def draft_config(topics: Sequence[TopicSurvey]) -> tuple[str, list[str]]:
     action = _choose_action(rest)
     observed, optional = _choose_observations([topic for topic in rest if topic not in action])
     lines = ["# Drafted from a bag. Check each guess; docs/config.md has every key."]
-    lines += [f"step: {{rate: {_RATE}}}", "observation:"]
+    lines += [f"step: {{rate: {_RATE}}}"]
+    if action and 0.85 < action[0].interval * _RATE < 1.15:
+        lines[-1] += "  # the commands come at this rate; `by: action` makes one step for each"
+    lines += ["observation:"]
     keys = _keys([*observed, *optional, *events])
     lines += [f"  {keys[t.name]}: {_observation(t)}" for t in observed]
     lines += [f"  # {keys[t.name]}: {_observation(t)}" for t in optional]
@@ -68,6 +74,23 @@ def draft_config(topics: Sequence[TopicSurvey]) -> tuple[str, list[str]]:
     ]
     missing = [what for what, found in (("observation", observed), ("action", action)) if not found]
     return "\n".join([*lines, ""]), missing
+
+
+def _default_outcomes(topics: dict[str, TopicSurvey]) -> list[str]:
+    """Lines for those of the default topics that need a `delay` or `hold`."""
+    entries = {}
+    for name in ("reward", "collision", "terminated", "truncated"):
+        if topic := topics.get(f"/{name}"):
+            is_event = name == "collision"
+            keys = {
+                "delay": drafted_delay(topics["/state"], topic, is_event),
+                "hold": drafted_hold(topic) if is_event else None,
+            }
+            if any(each is not None for each in keys.values()):
+                entries[name] = f"{name}: {_flow({'topic': name, **keys})}"
+    lines = [entries.pop("reward")] if "reward" in entries else []
+    lines += [f"events: {{{entries.pop('collision')}}}"] if "collision" in entries else []
+    return lines + [f"episode: {{{', '.join(entries.values())}}}"] * bool(entries)
 
 
 def _kind(topic: TopicSurvey) -> str:
@@ -145,10 +168,13 @@ def _flow(values: dict[str, Any]) -> str:
     def text(value: Any) -> str:
         if isinstance(value, list):
             return f"[{', '.join(map(text, value))}]"
+        if value == math.inf:
+            return ".inf"
         plain = not isinstance(value, str) or re.fullmatch(r"[A-Za-z/][\w/.]*", value)
         return str(value) if plain else json.dumps(value)
 
-    return "{" + ", ".join(f"{key}: {text(value)}" for key, value in values.items() if value) + "}"
+    given = (f"{key}: {text(value)}" for key, value in values.items() if value not in (None, []))
+    return "{" + ", ".join(given) + "}"
 
 
 def _signal(topic: TopicSurvey) -> dict[str, Any]:
@@ -189,5 +215,5 @@ def _action(topic: TopicSurvey) -> str:
 
 def _event(topic: TopicSurvey) -> str:
     return _flow(
-        {"topic": topic.name, "fields": ["state"] if _kind(topic).endswith("Event") else None}
+        {"topic": topic.name, "fields": flag_fields(topic.type), "hold": drafted_hold(topic)}
     )

@@ -1,17 +1,15 @@
 """The config lines that settle what is ambiguous. Statistics advise here, and place nothing."""
 
 import json
-from bisect import bisect_right
 from contextlib import suppress
-from itertools import pairwise
 
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.message import Key
 from replay_buffer_ros.steps.items import LAST, SECOND, Reporter
+from replay_buffer_ros.steps.lags import delay_for, lags_of, usual_gap
 from replay_buffer_ros.steps.series import HISTORY, Outcome
 from replay_buffer_ros.steps.timeline import NEARBY, NotYetError, Timeline
 
-_MARGIN = SECOND // 100
 _ENOUGH = 8  # messages to judge a topic by
 
 
@@ -21,22 +19,6 @@ class AmbiguousError(UnusableError):
     def __init__(self, subject: str, detail: str) -> None:
         super().__init__(detail, "ambiguous timing")
         self.subject = subject
-
-
-def lags(states: list[int], times: list[int]) -> list[int]:
-    """How long after its state each message came, if they are in order and share no state."""
-    found, index = [], len(states)
-    for time in reversed(times):
-        if (index := min(index, bisect_right(states, time)) - 1) < 0:
-            break
-        found.append(time - states[index])
-    return found
-
-
-def delay_for(found: list[int], interval: int) -> float:
-    """In seconds: above the longest lag, but short of the next state's quickest report."""
-    margin = min(_MARGIN, max(interval - max(found) + min(found), 0) // 2)
-    return round((max(found) + margin) / 1e9, 3)
 
 
 def _line(outcome: Outcome, **added: float) -> str:
@@ -61,22 +43,15 @@ def _history(line: Timeline, outcome: Outcome) -> tuple[list[int], list[int]]:
     return states, [time for time, _ in outcome.keys[-HISTORY:] if states[0] <= time]
 
 
-def _usual(times: list[int]) -> int:
-    gaps = sorted(b - a for a, b in pairwise(times[-NEARBY:]))
-    return gaps[len(gaps) // 2] if gaps else LAST
-
-
 def delay_advice(line: Timeline, outcome: Outcome, key: Key, habit: bool) -> str:
     states, times = _history(line, outcome)
-    interval, opening = _usual(states), f"{outcome.label}: {outcome.topic}"
-    if len(times) >= _ENOUGH and _usual(times) < 0.85 * interval:
-        return f"{opening} does not come in bursts with the states; write {_line(outcome, delay=0)}"
-    found = (habit and lags(states, times)) or [line.lag(key[0])[0]]
-    if max(found) > min(found) + 3 * interval // 2:  # it slips against the states, as a timer does
+    opening = f"{outcome.label}: {outcome.topic}"
+    found = lags_of(states, times) if habit else [line.lag(key[0])[0]]
+    if not found:
         return f"{opening} runs apart from the states; write {_line(outcome, delay=0)}"
     return (
         f"{opening} came up to {max(found) / 1e6:.0f} ms after a state, so it could belong to "
-        f"either step; {_choice(outcome, found, interval)}"
+        f"either step; {_choice(outcome, found, usual_gap(states))}"
     )
 
 

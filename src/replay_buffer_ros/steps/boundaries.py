@@ -22,9 +22,7 @@ def _next_tick(line: Timeline, start: Boundary) -> Boundary:
     interval, reach = line.interval(reward, ahead), line.reach(reward, ahead)
     around = ((tick - reach, 0), (tick + reach, LAST))
     keys, state = line.nearby(reward, around[1], 4 * NEARBY), None
-    if all(
-        line.keeps_pace(each, ahead, interval) for each in line.sensors
-    ):  # so they come in bursts
+    if all(line.keeps_pace(each, ahead, interval) for each in line.sensors):  # in one burst
         seen = (m for each in line.sensors for m in each.newest(around[1]))
         state = max(seen, key=lambda m: m.key, default=None)
         keys = [*keys, *line.nearby(line.states, around[1])]

@@ -57,17 +57,13 @@ def check_timing(
     line: Timeline, outcome: Outcome, start: Boundary, end: Boundary, cut: Key
 ) -> None:
     """With no delay declared, a reward or an end must come in a burst with a state."""
-    is_reward = outcome is line.reward
-    following = line.next(line.states, end.key, end.time + line.silence(end.key))
-    horizon = (
-        following.key if following else line.bounded(end.key, end.time + line.silence(end.key))
-    )
-    # If the policy has stopped here, whatever follows can only be about this step or none.
+    is_reward, commands, silent = outcome is line.reward, line.action[0], line.silence(end.key)
+    following = line.next(line.states, end.key, end.time + silent)
+    horizon = following.key if following else line.bounded(end.key, end.time + silent)
     line.need(ahead := max(horizon, line.bounded(end.key, end.time + line.period)))
-    stopped = line.action[0].spec.when_silent == "drop" and not line.action[0].between(
-        end.key, ahead
-    )
-    until = cut if stopped else horizon if is_reward else ahead
+    # If the policy has stopped here, whatever follows can only be about this step or none.
+    goes_on = commands.spec.when_silent != "drop" or commands.between(end.key, ahead)
+    until = max(cut, horizon if is_reward else ahead) if goes_on else cut
     heard = (outcome.between if is_reward else outcome.yeses)(start.key, until)
     if not heard:
         return

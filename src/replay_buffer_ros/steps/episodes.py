@@ -167,12 +167,13 @@ class Episodes:
             self._begin()
         if isinstance(problem, AmbiguousError):
             self._reporter.advise(problem.subject, detail)
+        has_begun = self._take_steps or self.held  # until then, the robot may be starting up
         if is_last and commanded:
             self._reporter.drop(problem.reason, f"an episode's last step: {detail}")
-        elif step.lost and not self._resting:
+        elif step.lost and not self._resting and (has_begun or not step.quiet):
             count, _ = self._pending.get((problem.reason, step.quiet), (0, ""))
             self._pending[problem.reason, step.quiet] = count + step.lost, detail
-            if step.quiet and self._take_steps:
+            if step.quiet:
                 self._reporter.warn(problem.reason, detail)
         if step.lost:
             self._reporter.wait(problem.reason, detail)

@@ -66,6 +66,8 @@ def _is_one_contact(line: Timeline, flag: Outcome, last: Message, following: Mes
     in_bursts = abs(lags[0]) <= reach and abs(lags[0] - lags[1]) <= reach // 2
     # Beside a fast sensor that nothing rates, any timer would seem to be in its bursts.
     interval = line.interval(line.states, last.key) or LAST
-    rated = line.reward is not None and line.keeps_pace(line.reward, last.key, interval)
-    in_bursts &= rated or interval >= 0.85 * line.period
+    rated = line.reward and (
+        line.config.trigger or line.keeps_pace(line.reward, last.key, interval)
+    )
+    in_bursts &= bool(rated) or interval >= 0.85 * line.period
     return not in_bursts and any(abs(each - gap) < 0.15 * gap for each in gaps)

@@ -40,7 +40,7 @@ class Step:
     labels: Mapping[str, Any] = field(default_factory=dict)
     problem: UnusableError | None = None
     lost: int = 1  # how many steps a drop stands for
-    quiet: bool = False  # the robot seems to be off: no observation, and no recent command
+    quiet: bool = False  # the robot seems to be off, or only just on
 
 
 def pair(line: Timeline, start: Moment, end: Moment) -> Step:
@@ -75,7 +75,7 @@ def pair(line: Timeline, start: Moment, end: Moment) -> Step:
 def _weigh(line: Timeline, step: Step) -> None:
     start, end = step.start.at, step.end.at
     recent = line.action[0].between((end.time - line.period, 0), end.key)
-    step.quiet = step.end.problem is not None and not recent
+    step.quiet = not recent if step.end.problem else step.start.problem is not None
     if any(each.blank and each.key in line.stops for each in (start, end)):
         step.lost = 0
     elif step.problem and step.problem.reason == GAP and not line.lockstep:

@@ -8,6 +8,7 @@ from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.signals.message import Key, Message
 from replay_buffer_ros.signals.reward import RewardReader
 from replay_buffer_ros.steps.items import LAST, SECOND, nanoseconds
+from replay_buffer_ros.steps.lags import is_stray
 from replay_buffer_ros.steps.series import Outcome, Series, Values
 
 NEARBY = 32  # messages of a topic that show its pace
@@ -144,8 +145,5 @@ class Timeline:
         lag = time - keys[index - 1][0] if index else LAST
         return lag, keys[index][0] - time if index < len(keys) else LAST
 
-    def is_stray(self, time: int, least_gap: int) -> bool:
-        """Whether a time is in the burst of neither of the states around it."""
-        lag, lead = self.lag(time)
-        gap = max(lag + lead, least_gap)
-        return min(self.burst, gap // 3) < lag < LAST and lead > min(self.burst, gap // 4)
+    def is_stray(self, time: int, least_gap: int = 0) -> bool:
+        return is_stray(*self.lag(time), self.burst, least_gap)
