@@ -139,9 +139,10 @@ def test_only_a_namesake_takes_over_from_a_publisher_that_is_still_listed(ear, n
     bumper.create_publisher(Bool, "x", 10)
     new_node("viewer").create_publisher(Bool, "x", 10)
     ear.until(lambda: len(ear.topic.roster.live) == 3, "more publishers")
-    assert first < ear.topic.roster.live
+    assert len(first & ear.topic.roster.live) == 1
+    before = ear.topic.roster.live
     assert not ear.handovers
     restarted = new_node("bumper").create_publisher(Bool, "x", 10)
     ear.until(lambda: ear.handovers, "the restart")
     assert first.isdisjoint(ear.handovers[0].live)
-    assert press(restarted) <= ear.handovers[0].live
+    assert press(restarted) & ear.handovers[0].live - before

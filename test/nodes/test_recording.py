@@ -20,7 +20,7 @@ from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
 from support.buffers import stored
 from support.messages import build, write_bag
 from support.processes import run_cli, wait_for
-from support.ros import DEFAULT_TOPICS
+from support.ros import DEFAULT_TOPICS, needs_fast_dds
 
 LOCKSTEP = {"step": {"rate": None}}
 
@@ -128,6 +128,7 @@ def test_a_misspelt_topic_is_named_in_the_log_the_status_and_the_diagnostics(rig
     assert not rig.path.exists()
 
 
+@needs_fast_dds
 def test_publishers_on_this_host_are_known_to_share_our_clock(rig):
     rig.advertise({"state": Float32}, wait=False)
     arrivals = Arrivals(None, None, 0)

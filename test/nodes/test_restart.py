@@ -7,6 +7,7 @@ from pathlib import Path
 from replay_buffer_ros.nodes.compat import dead_ports
 
 from support.processes import python_process
+from support.ros import needs_fast_dds
 
 LONELY_DOMAIN = 59  # a peer would clear dead ports away
 FIRST_PORT = 7400 + 250 * LONELY_DOMAIN
@@ -36,6 +37,7 @@ def is_free(lock_file):
     return True
 
 
+@needs_fast_dds
 def test_a_node_keeps_off_the_shared_memory_port_of_a_killed_one():
     assert port_of_a_killed_node() != port_of_a_killed_node()
 

@@ -10,6 +10,7 @@ from std_msgs.msg import Bool, Float32MultiArray
 
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.nodes.interfaces import Named, SetProvenance
+from replay_buffer_ros.nodes.runtime import Runtime
 
 from support.processes import wait_for
 from support.ros import DEFAULT_TOPICS
@@ -150,3 +151,25 @@ def test_no_row_crosses_a_restart_of_the_environment(rig, trigger):
     assert {
         (x // 1000, y // 1000) for x, y in zip(rows["state"], rows["next_state"], strict=True)
     } == {(0, 0), (1, 1)}
+
+
+def test_a_press_ends_when_the_bumpers_node_restarts(rig):
+    config = ARM | {"events": {"bump": "bump"}, "reward": None, "episode": {}}
+    rig.start(config).advertise({name: ARM_TOPICS[name] for name in ("state", "action")})
+    with Runtime("bumper", namespace=rig.namespace) as first:
+        bump = first.node.create_publisher(Bool, "bump", 10)
+        wait_for(bump.get_subscription_count, "the recorder")
+        rig.status()
+        for value in (False, True):
+            bump.publish(Bool(data=value))
+        drive(rig, 0.6, 1)
+        with Runtime("bumper", namespace=rig.namespace) as second:
+            wait_for(second.node.create_publisher(Bool, "bump", 10).get_subscription_count, "it")
+            wait_for(
+                lambda: (
+                    drive(rig, 0.4, 2) or (rig.status()["steps"] > 5 and not rig.rows()["bump"][-1])
+                ),
+                "the press to end",
+                15,
+            )
+    assert any(rig.rows()["bump"])

@@ -57,8 +57,8 @@ RULES = {
     "a slow trigger is not thinned": ("trigger", "interval >= 0.85 * period", "False"),
     "thinning keeps the final state": (
         "trigger",
-        "for flag in line.enders):\n        return True",
-        "for flag in ()):\n        return True",
+        "if is_near and",
+        "if False and",
     ),
     "thinning keeps the reset state": ("trigger", "return opening or (since", "return (since"),
     "thinning keeps the answered states": ("trigger", "    if paced:", "    if False:"),
@@ -129,8 +129,8 @@ RULES = {
     ),
     "a stray is dropped": ("doubts", "if habit or stray:", "if habit:"),
     "frequent strays discredit the rest": ("doubts", "if habit or stray:", "if stray:"),
-    "lockstep doubts what closely follows a state": ("doubts", "(early[-1] and", "(False and"),
-    "lockstep doubts a short count": ("doubts", "(dense and max(owed", "(False and max(owed"),
+    "lockstep doubts what closely follows a state": ("doubts", "if early or behind:", "if behind:"),
+    "lockstep doubts a short count": ("doubts", "if early or behind:", "if early:"),
     "too few rewards drop the step": (
         "doubts",
         "if heard < due or surplus or unsteady:",

@@ -85,6 +85,11 @@ def _with_clear_ends(robot):
         robot = replace(robot, extra=None)
     if (robot.mode, robot.extra, robot.flags) == ("thinned", "no reward", "when true"):
         robot = replace(robot, flags="always")  # or they might pass for a sensor in contact
+    if robot.flags == "on change" and (robot.extra or robot.late) and robot.rates_reset:
+        robot = replace(
+            robot, reset="pause"
+        )  # only its prompt reward shows that a reset has a burst
+        robot = replace(robot, rates_reset=robot.mode != "lockstep")
     if robot.extra == "no final state":  # a reset that is on time would pass for the final state
         robot = replace(robot, hz=10, mode=robot.mode.replace("thinned", "trigger"), trouble=None)
         robot = replace(robot, lengths=(12, 3, 4), latency=3.5 * robot.spacing)

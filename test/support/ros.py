@@ -5,7 +5,9 @@ import signal
 import subprocess
 import uuid
 
+import pytest
 from rclpy.qos import QoSProfile
+from rclpy.utilities import get_rmw_implementation_identifier
 from std_msgs.msg import Bool, Float32, Float32MultiArray
 from std_srvs.srv import Trigger
 
@@ -16,6 +18,9 @@ from replay_buffer_ros.nodes.service.caller import Caller
 from support.buffers import stored
 from support.processes import COMMAND, wait_for
 
+needs_fast_dds = pytest.mark.skipif(
+    "fastrtps" not in get_rmw_implementation_identifier(), reason="it is about Fast DDS itself"
+)
 DEFAULT_TOPICS = {
     "state": Float32MultiArray,
     "action": Float32MultiArray,

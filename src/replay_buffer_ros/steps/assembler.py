@@ -16,6 +16,7 @@ from replay_buffer_ros.steps.trigger import next_state
 _JUMP = 60 * SECOND  # steps are not walked, one by one, across a longer jump of the clock
 _SILENCE = 2 * SECOND  # after which the last step is stored, unless an end is expected
 _REVIEW = 2 * SECOND
+_TRIM_EVERY = 128  # in keys, of which each item takes two
 
 
 class Assembler:
@@ -30,7 +31,7 @@ class Assembler:
         self._end: Moment | None = None
         self._calls: deque[tuple[Control, Key]] = deque()
         self._waiting = NotYetError(NEVER)
-        self._count = self._last_message = self._reviewed = 0
+        self._count = self._last_message = self._reviewed = self._trimmed = 0
 
     def feed(self, item: Item) -> None:
         line = self._line
@@ -45,11 +46,9 @@ class Assembler:
             item.time, item.key, self._last_message = key[0], key, key[0]
             for take in self._intake.takers[item.topic]:
                 take(item)
-            if (
-                key < self._waiting.until
-                and item.topic != self._waiting.topic
-                and not line.lockstep
-            ):
+            # In lockstep any topic may complete a step, and the timeline needs trimming meanwhile.
+            is_due = line.lockstep and (self._end or self._count % _TRIM_EVERY == 0)
+            if not is_due and key < self._waiting.until and item.topic != self._waiting.topic:
                 return
         elif isinstance(item, Control):
             self._call(item, key)
@@ -81,7 +80,7 @@ class Assembler:
     def advance(self, time: int) -> None:
         self._check_for_jump(time)
         self._line.now = max(self._line.now, (time, -1))
-        if self._line.now >= self._waiting.until:
+        if self._line.now >= self._waiting.until or self._line.lockstep:
             self._run()
         if time - self._last_message > _SILENCE and not self._episodes.awaits_an_end:
             self._episodes.pause_for_silence()
@@ -102,7 +101,10 @@ class Assembler:
             if abs(end.at.time - self._reviewed) > _REVIEW:
                 self._reviewed = end.at.time
                 review(line, end.at.key, self._reporter)
-            self._intake.trim(end.at.key)
+            self._intake.trim_frames(end.at.key)
+            if self._count - self._trimmed > _TRIM_EVERY:
+                self._trimmed = self._count
+                self._intake.trim(end.at.key)
 
     def _wait(self, start: Moment, waiting: NotYetError) -> None:
         line, self._waiting = self._line, waiting

@@ -85,16 +85,23 @@ def check_order(line: Timeline, outcome: Outcome, end: Boundary, heard: list[Mes
     """In lockstep, a quick policy may answer a state before that state's outcomes are out."""
     if heard and heard[0].key >= end.key:
         return
-    dense, run = comes_with_each_state(line, outcome, end.key), _run(line, outcome, end.key)
+    dense = comes_with_each_state(line, outcome, end.key)
     if not heard and dense and outcome is not line.reward:
         raise AmbiguousError(outcome.label, order_advice(outcome))
     if not heard or (outcome in line.events.values() and not dense):
         return
-    lags = [line.lag(time) for time, _ in (*line.nearby(outcome, heard[0].key), heard[0].key)]
-    early = [lag <= line.burst and lead > max(4 * lag, 2 * line.burst) for lag, lead in lags]
-    answers = sorted({each.key for state in run[:-1] if (each := line.action[0].after(state))})
-    owed = accumulate(1 - count for count in reversed(_counts(outcome, answers)))
-    if (early[-1] and 2 * sum(early) > len(early) > 4) or (dense and max(owed, default=0) > 0):
+
+    def is_early(key: Key) -> bool:
+        lag, lead = line.lag(key[0])
+        return lag <= line.burst and lead > max(4 * lag, 2 * line.burst)
+
+    nearby = line.nearby(outcome, heard[0].key)
+    early = is_early(heard[0].key) and 2 * sum(map(is_early, nearby)) > len(nearby) > 3
+    sent = line.action[0].keys
+    answers = {bisect_right(sent, state) for state in _run(line, outcome, end.key)[:-1]}
+    counts = _counts(outcome, [sent[each] for each in sorted(answers) if each < len(sent)])
+    behind = dense and 0 in counts and max(accumulate(1 - each for each in reversed(counts))) > 0
+    if early or behind:
         raise AmbiguousError(outcome.label, order_advice(outcome))
 
 
@@ -141,4 +148,4 @@ def _run(line: Timeline, outcome: Outcome, key: Key) -> list[Key]:
 
 
 def _counts(outcome: Outcome, cuts: list[Key]) -> list[int]:
-    return [b - a for a, b in pairwise(bisect_right(outcome.keys, each) for each in cuts)]
+    return [b - a for a, b in pairwise([bisect_right(outcome.keys, each) for each in cuts])]

@@ -110,7 +110,6 @@ class Intake:
     def trim(self, step_start: Key) -> None:
         """Let go of what neither the step in progress nor a later one can need."""
         line = self._line
-        self.trim_frames(step_start)
         for series in (*self._counted, *line.proposal, line.labels):
             series.trim(step_start, OLDER_MESSAGES)
         if (opening := line.opening(step_start)) < step_start:  # before its key is forgotten
@@ -130,4 +129,5 @@ class Intake:
             series.messages[:] = [replace(each, time=-LAST, key=NEVER) for each in last]
             series.keys[:] = [NEVER] * len(last)
             series.holes.clear()
+            series.gaps.clear()
         line.now, line.barriers, line.stops = NEVER, [], []

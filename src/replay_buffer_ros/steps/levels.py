@@ -18,7 +18,7 @@ def is_periodic(flag: Outcome, key: Key, repeats: int = 4) -> bool:
 
 
 def has_said_no(flag: Outcome, key: Key) -> bool:
-    return any(each.payload is False for each in flag.newest(key, HISTORY))
+    return any(each.payload is False for n in (2, HISTORY) for each in flag.newest(key, n))
 
 
 def check_alive(line: Timeline, flag: Outcome, key: Key) -> None:

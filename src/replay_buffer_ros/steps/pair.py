@@ -57,7 +57,7 @@ def pair(line: Timeline, start: Moment, end: Moment) -> Step:
             elif flags is line.events and holds(line, flag, after):
                 if messages and not is_periodic(flag, line.nearby(flag, until)[-1], repeats=1):
                     step.lingering.add(name)
-                    if is_last and _is_the_resets(line, flag, end, until, messages[0]):
+                    if is_last and _is_the_resets(line, step, heard, flag):
                         messages = []
                 if not messages:
                     found[name] = after
@@ -75,7 +75,8 @@ def pair(line: Timeline, start: Moment, end: Moment) -> Step:
 def _weigh(line: Timeline, step: Step) -> None:
     start, end = step.start.at, step.end.at
     recent = line.action[0].between((end.time - line.period, 0), end.key)
-    step.quiet = not recent if step.end.problem else step.start.problem is not None
+    only_opens = step.start.problem is not None and not (line.config.trigger and start.cause)
+    step.quiet = not recent if step.end.problem else only_opens
     if any(each.blank and each.key in line.stops for each in (start, end)):
         step.lost = 0
     elif step.problem and step.problem.reason == GAP and not line.lockstep:
@@ -164,14 +165,16 @@ def _final_and_reset(line: Timeline, end: Moment, until: Key) -> tuple[Key, Mess
     return final, line.next(line.states, final, until[0] + line.burst * (not line.lockstep))
 
 
-def _is_the_resets(line: Timeline, flag: Outcome, end: Moment, until: Key, no: Message) -> bool:
-    """Whether a level was released only by the reset, and so held to the episode's end."""
-    (final, reset), reach = _final_and_reset(line, end, until), line.reach(line.states, end.at.key)
-    if reset is None or no.key < final:
+def _is_the_resets(line: Timeline, step: Step, heard: Heard, flag: Outcome) -> bool:
+    """Whether a level was released only with the reset state, and so held to the episode's end."""
+    _, until, (release, *_) = heard[flag]
+    final, reset = _final_and_reset(line, step.end, until)
+    if reset is None or release.key < final:
         return False
-    return reset.time - final[0] <= 2 * reach or (
-        flag.delay is None and reset.time - no.time <= reach
-    )
+    due = len(line.states.between(step.start.at.key, final))
+    is_rated = line.reward is not None and len(heard[line.reward][2]) > due
+    quick = reset.time - final[0] <= 2 * line.reach(line.states, final)
+    return (quick or line.lockstep) and (is_rated or release.key > reset.key)
 
 
 def _without_the_resets(

@@ -21,6 +21,7 @@ class Series:
         self.keys: list[Key] = []
         self.messages: list[Message] = []
         self.holes: deque[list[int]] = deque(maxlen=HISTORY)  # from and to
+        self.gaps: dict[Key, list[int]] = {}  # a cache
 
     def add(self, message: Message) -> None:
         self.keys.append(message.key)
@@ -37,10 +38,11 @@ class Series:
         return next((to > start for since, to in reversed(self.holes) if since < end), False)
 
     def _index(self, key: Key) -> int:
-        return max(bisect_right(self.keys, key) - len(self.keys) + len(self.messages), 0)
+        index = bisect_right(self.keys, key) - len(self.keys) + len(self.messages)
+        return index if index > 0 else 0
 
     def between(self, after: Key, until: Key) -> list[Message]:
-        return self.messages[self._index(after) : self._index(until)]
+        return self.messages[self._index(after) : self._index(until)] if self.messages else []
 
     def newest(self, until: Key, count: int = 1) -> list[Message]:
         """The last `count` messages up to a key, the newest first."""
@@ -52,6 +54,7 @@ class Series:
         return self.messages[index] if index < len(self.messages) else None
 
     def trim(self, before: Key, keep: int) -> None:
+        self.gaps.clear()
         del self.messages[: max(self._index(before) - keep, 0)]
         del self.keys[: max(bisect_right(self.keys, before) - HISTORY, 0)]
 

@@ -1,7 +1,7 @@
 """Every configured topic's messages by time. Reading them consumes nothing."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from replay_buffer_ros.config.models import Config
@@ -33,6 +33,7 @@ class Boundary:
     final: tuple[Key, int] | None = None  # the end that makes it, and that topic's delay
     slack: int = 0  # how much later the reward may be, without a trigger
     blank: bool = False  # nothing is observed here: the trigger is silent, or an operator called
+    cuts: dict[Outcome, Key] = field(default_factory=dict)  # a cache
 
     @property
     def time(self) -> int:
@@ -76,7 +77,7 @@ class Timeline:
 
     def bounded(self, after: Key, time: int) -> Key:
         """How far to look from `after`: to that time, or to a stop before it."""
-        return min([(time, LAST), *(stop for stop in self.stops if stop > after)])
+        return min([(time, LAST), *[stop for stop in self.stops if stop > after]])
 
     def next(self, series: Series, after: Key, time: int) -> Message | None:
         """The first message after a key, if it comes by that time."""
@@ -107,7 +108,9 @@ class Timeline:
         return keys[max(end - count - 1, 0) : end]
 
     def gaps(self, series: Series, key: Key) -> list[int]:
-        return sorted([b[0] - a[0] for a, b in pairwise(self.nearby(series, key))])
+        if (keys := self.nearby(series, key)) and keys[-1] not in series.gaps:
+            series.gaps[keys[-1]] = sorted([b[0] - a[0] for a, b in pairwise(keys)])
+        return series.gaps[keys[-1]] if keys else []
 
     def interval(self, series: Series, key: Key) -> int | None:
         """The usual time between messages. A high quantile, so that bursts do not shorten it."""

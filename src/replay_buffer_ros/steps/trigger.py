@@ -12,7 +12,7 @@ def next_state(line: Timeline, start: Boundary) -> Boundary:
     if line.lockstep:
         return _next_in_lockstep(line, start)
     key, period, ahead = start.key, line.period, (start.time + line.period, LAST)
-    line.need(line.bounded(key, start.time + 3 * period // 2))
+    line.need(line.bounded(key, start.time + 2 * (period + line.burst)))  # as far as pairing looks
     interval, silence = line.interval(line.states, ahead), line.silence(ahead)
     paced = line.keeps_pace(line.action[0], ahead, period)
     while state := line.next(
@@ -31,8 +31,11 @@ def _is_kept(line: Timeline, start: Boundary, before: Key, state: Message, paced
     period, here = line.period, Boundary(state.key, state)
     if (following := line.next(line.states, state.key, state.time + period)) is None:
         return True
-    if any(flag.yeses(cut(line, flag, start), cut(line, flag, here)) for flag in line.enders):
-        return True
+    for flag in line.enders:
+        line.need(ahead := (following.time + (flag.delay or 0) % LAST, LAST))
+        is_near = flag.yeses(before, ahead)  # which is quicker to rule out
+        if is_near and flag.yeses(cut(line, flag, start), cut(line, flag, here)):
+            return True
     elapsed, opening = state.time - start.time, start.blank or line.floor(state.key) >= start.key
     if paced:  # the policy runs at the rate, so keep the states that it answered
         answered = line.action[0].between(state.key, following.key)

@@ -8,6 +8,8 @@ from replay_buffer_ros.steps.timeline import NEARBY, PATIENCE, Boundary, Timelin
 
 def cut(line: Timeline, outcome: Outcome, at: Boundary) -> Key:
     """The last key that belongs to the step that ends at a boundary."""
+    if outcome in at.cuts:
+        return at.cuts[outcome]
     delay, key = outcome.delay, at.key
     if delay is not None and delay < LAST:
         key = (at.time + delay, LAST) if delay else key
@@ -26,7 +28,7 @@ def cut(line: Timeline, outcome: Outcome, at: Boundary) -> Key:
         own = line.interval(outcome, key) if stream else None
         key = (at.time + min(_burst_after(line, key), own or LAST), LAST)
     line.need(key)
-    return key
+    return at.cuts.setdefault(outcome, key)
 
 
 def _before_next_state(line: Timeline, state: Key, time: int) -> Key:
