@@ -136,7 +136,7 @@ class Environment:
             for state in range(1000 * episode, 1000 * episode + length + 1):
                 at = time + chance.uniform(-1, 1) * self.jitter * self.gap * (state % 1000 > 0)
                 if self.trouble == "catch-up" and state == self.troubled_state:
-                    at = time + self.gap * (1 - self.jitter) - 4.2 * self.spacing
+                    at = time + self.gap * (1 - self.jitter) - self.latency - 3.5 * self.spacing
                 final = self.is_final(state)
                 if final and self.extra == "no final state":
                     send(at - 0.3 * self.gap, "terminated", True)

@@ -1,7 +1,4 @@
-"""Each rule of pairing, and the edit that switches it off.
-
-A rule is (module of `steps`, text that occurs there once, what replaces it).
-"""
+"""Each rule of pairing, and the edit to a module of `steps` that switches it off."""
 
 RULES = {
     "a declared delay moves the window": (
@@ -9,19 +6,18 @@ RULES = {
         "key = (at.time + delay, LAST) if delay else key",
         "pass",
     ),
-    "a burst belongs to its state": ("windows", "min(_burst_after(line, key), own or LAST)", "0"),
-    "a burst is shortened between close states": (
+    "a burst belongs to its state": (
         "windows",
-        "(following.time - state[0]) // 2 if following and",
-        "0 if False and",
+        "key = min(_end_of_burst(line, key),",
+        "key = min(key,",
     ),
     "a burst is at most half an interval": (
         "windows",
         "(line.interval(line.states, state) or LAST) // 2",
         "LAST",
     ),
-    "a final state keeps its whole burst": ("windows", " and not ends_at(line, state)", ""),
-    "a stream of flags is prompt": ("windows", "own or LAST", "LAST"),
+    "a final state keeps its whole burst": ("windows", " or _is_final(line, state)", ""),
+    "a stream of flags is prompt": ("windows", "own or line.burst", "line.burst"),
     "lockstep goes by the actions": (
         "windows",
         "key = _in_lockstep(line, outcome, key)",
@@ -33,16 +29,13 @@ RULES = {
         "    if False:",
     ),
     "a grid's last step has the end's burst": ("windows", "    elif at.final:", "    elif False:"),
+    "between close states, cause decides": ("windows", "[:is_early]", "[:0]"),
     "a tick moves out of a burst": (
         "boundaries",
         "        return Boundary(key)\n    return Boundary(max",
         "        pass\n    return Boundary(key) or Boundary(max",
     ),
-    "only sensors at the reward's pace form a burst": (
-        "boundaries",
-        "if all(",
-        "if any(",
-    ),
+    "only sensors at the reward's pace form a burst": ("boundaries", "and all(", "and any("),
     "an end cuts its step short": (
         "boundaries",
         "_end_before(line, start, regular) or regular",
@@ -55,11 +48,7 @@ RULES = {
     ),
     "a fast trigger is thinned": ("trigger", "interval >= 0.85 * period", "True"),
     "a slow trigger is not thinned": ("trigger", "interval >= 0.85 * period", "False"),
-    "thinning keeps the final state": (
-        "trigger",
-        "if is_near and",
-        "if False and",
-    ),
+    "thinning keeps the final state": ("trigger", "if is_near and", "if False and"),
     "thinning keeps the reset state": ("trigger", "return opening or (since", "return (since"),
     "thinning keeps the answered states": ("trigger", "    if paced:", "    if False:"),
     "a silent trigger is a gap": ("trigger", "line.silence(ahead)", "LAST // 2"),
@@ -95,8 +84,6 @@ RULES = {
         "            check_alive(line, outcome, after)",
         "            pass",
     ),
-    "a level ends with its publisher": ("intake", "if orphaned and", "if False and"),
-    "a new publisher is a restart": ("intake", "line.barriers.append(key)", "pass"),
     "no step spans a hole": (
         "pair",
         "    if series.has_hole(after[0], until[0]):",
@@ -117,6 +104,8 @@ RULES = {
         "if is_last and _is_the_resets(",
         "if False and _is_the_resets(",
     ),
+    "a level ends with its publisher": ("intake", "if orphaned and", "if False and"),
+    "a new publisher is a restart": ("intake", "line.barriers.append(key)", "pass"),
     "gaps are judged by time": (
         "doubts",
         "if not is_last and all(each.numbered for each in states):",

@@ -287,3 +287,10 @@ def test_a_terminal_bonus_is_summed_although_the_reset_follows_at_once(bench):
     rows = bench().play(messages + bonuses).rows()
     assert rows["reward"] == [s + 100 * (s % 10 == LENGTH) for s in rows["next_state"]]
     assert sum(rows["terminated"]) == 3
+
+
+@pytest.mark.parametrize("order", ORDERS[::5])
+def test_a_first_step_that_follows_its_reset_at_once_is_kept(bench, order):
+    messages = list(episodes([order] * 3, 0.1, 3))
+    hurried = [(t - 0.0998 * (n > 1), *rest) for n, (t, *rest) in enumerate(messages)]
+    assert_right(bench().play(hurried).rows(), 3)

@@ -210,3 +210,52 @@ def test_the_last_step_is_stored_once_all_is_silent_unless_an_end_is_expected(be
         recording.play(sensor(10, 100, 101.1) + commands(100.01, range(10)))
         recording.recorder.input.advance(ns(104))
         assert len(recording.recorder.buffer) == stored
+
+
+@pytest.mark.parametrize("step", [{}, {"by": "action"}, {"trigger": "x"}])
+@pytest.mark.parametrize("then", ["start", "pause"])
+@pytest.mark.parametrize("after", [0.005, 0.4])
+def test_a_call_that_follows_an_end_costs_no_step(bench, step, then, after):
+    events = {"bump": {"topic": "/b", "delay": 0}}
+    recording = bench(PLAIN, step=step, events=events, episode={"start": "manual"})
+    messages = sensor(10, 90, 105) + commands(100.01, range(20))
+    messages += [(time, "/b", flag(0)) for time in times(1, 90.2, 105)]
+    with_calls(recording, messages, {99.85: "start", 101.95: "terminate", 101.95 + after: then})
+    rows = recording.rows()
+    assert (rows["action"], rows["terminated"]) == (list(range(20)), [0] * 19 + [1])
+
+
+def test_a_success_that_follows_the_last_allowed_step_is_kept(bench):
+    messages = (
+        sensor(100, 99.503, 103) + commands(100.05, range(8)) + [(101.4, "/success", flag(1))]
+    )
+    rows = bench(ARM, episode=ARM["episode"] | {"max_steps": 8}).play(messages).rows()
+    assert rows["terminated"] == rows["reward"] == [0] * 7 + [1]
+
+
+@pytest.mark.parametrize(("rate", "episodes"), [(1 / 3, 3), (1, 1)])
+def test_a_new_start_within_a_take_begins_another(bench, rate, episodes):
+    starts = [(time, "/go", flag(1)) for time in times(rate, 99.98, 108.98)]
+    messages = sensor(100, 99.503, 109) + commands(100.05, range(89)) + starts
+    rows = bench(PLAIN, episode={"start_topic": "/go"}).play(messages).rows()
+    assert len(set(rows["episode"])) == episodes
+
+
+@pytest.mark.parametrize("rate", [10, None])
+@pytest.mark.parametrize("lag", [-0.001, 0.001])
+def test_the_final_states_image_never_starts_the_next_episode(bench, rate, lag):
+    messages = []
+    for state in range(30):
+        time, episode = 100 + state / 10 - 0.095 * (state // 10), state // 10
+        messages += [(time, "/x", number(episode)), (time + lag, "/cam", number(episode))]
+        messages.append(
+            (time + 0.002, "terminated", flag(1))
+            if state % 10 == 9
+            else (time + 0.003, "/cmd", number(0))
+        )
+    config = {"observation": {"x": "/x", "cam": "/cam"}, "step": {"trigger": "x", "rate": rate}}
+    recording = bench(PLAIN, **config).play(messages)
+    rows = recording.rows()
+    assert rows["cam"] == rows["x"]
+    assert len(rows["x"]) == (27 if lag < 0 else 24)
+    assert ("make it the `trigger`" in "".join(recording.warnings)) == (lag > 0)

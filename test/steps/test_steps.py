@@ -521,3 +521,19 @@ def test_a_held_command_can_time_out(bench):
     messages = [*stream("/x", 10, 100, 100.6), (100.05, "/cmd", number(1))]
     config = GRID | {"action": {"topic": "/cmd", "when_silent": "hold", "timeout": 0.2}}
     assert bench(config).play(messages).rows()["action"] == [1, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize(("rate", "phase"), [(10, 0.037), (10, 0.005), (10.03, 0.05), (9.98, 0.05)])
+def test_a_timers_reward_beside_one_sensor_at_its_pace_counts_once_in_each_step(bench, rate, phase):
+    messages = stream("/x", rate, 99.8 + phase, 200.2) + stream("/cmd", 50, 100.003, 200)
+    messages += jittered(stream("/r", 10, 99.8, 200.2, lambda _: number(1)))
+    rewards = bench(GRID, reward="/r").play(messages).rows()["reward"]
+    assert len(rewards) >= 990
+    assert set(rewards) == {1}
+
+
+def test_a_reward_that_follows_each_command_by_a_steady_lag_gets_advice(bench):
+    messages = stream("/x", 10, 100.04, 105) + stream("/cmd", 10, 100.043, 105)
+    recording = bench(GRID, step={"by": "action"}, reward="/r")
+    recording.play(messages + stream("/r", 10, 100.07, 105)).rows()
+    assert "write `reward: {topic: /r, delay: 0.04}`" in recording.warnings[0]

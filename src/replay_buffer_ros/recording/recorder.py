@@ -17,6 +17,11 @@ from replay_buffer_ros.steps.pair import Step
 from replay_buffer_ros.steps.timeline import NEVER, Timeline
 from replay_buffer_ros.store import ReplayBuffer
 
+_BY_ACTION = (
+    "action: the commands come at about the rate, but some fall in no step; "
+    "for one step a command, write `step: {by: action}`"
+)
+
 
 class Recorder:
     """Feed `input` with time-ordered messages. With no destination it only counts."""
@@ -40,6 +45,7 @@ class Recorder:
         self._labels: Mapping[str, Any] | None = None
         self._noted: Counter[str] = Counter()
         self._protected: dict[str, int] = {}  # after how many steps each event last was
+        self._commands = 0
         self._last_command: Key = NEVER
         self._stored_any = self._resumed = False
         rules = config.episode
@@ -82,6 +88,11 @@ class Recorder:
         is_new = step.command not in (step.start.at.key, self._last_command)
         self.tally.unused_commands += step.commands - is_new
         self._last_command = step.command or NEVER
+        self._commands += step.commands
+        tally = self.tally
+        is_paced = self._commands < 1.5 * tally.steps and not self.config.step.by
+        if is_paced and step.commands > is_new and tally.unused_commands > 2 + tally.steps // 100:
+            tally.advise("action", _BY_ACTION)
 
     def _write(self, target: TargetBuffer, step: Step, new_episode: bool, new_take: bool) -> None:
         buffer, start, end = target.buffer_for(step), step.start, step.end

@@ -1,5 +1,6 @@
 """The config lines that settle what is ambiguous. Statistics advise here, and place nothing."""
 
+import cmath
 import json
 from contextlib import suppress
 
@@ -7,7 +8,7 @@ from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.message import Key
 from replay_buffer_ros.steps.items import LAST, SECOND, Reporter
 from replay_buffer_ros.steps.lags import delay_for, lags_of, usual_gap
-from replay_buffer_ros.steps.series import HISTORY, Outcome
+from replay_buffer_ros.steps.series import HISTORY, Outcome, Series
 from replay_buffer_ros.steps.timeline import NEARBY, NotYetError, Timeline
 
 _ENOUGH = 8  # messages to judge a topic by
@@ -68,9 +69,14 @@ def order_advice(outcome: Outcome) -> str:
 
 
 def straddle_advice(line: Timeline, reward: Outcome) -> str:
+    """The delay puts a step's end half way between two of the timer's messages."""
+    turns = (
+        cmath.exp(2j * cmath.pi * (t % line.period) / line.period) for t, _ in reward.keys[-NEARBY:]
+    )
+    delay = (cmath.phase(sum(turns)) / (2 * cmath.pi) + 0.5) * line.period / 1e9
     return (
         f"reward: {reward.topic} comes now before the tick and now after it; "
-        f"write {_line(reward, delay=line.period / 2e9)}"
+        f"write {_line(reward, delay=round(delay, 3))}"
     )
 
 
@@ -80,13 +86,23 @@ def review(line: Timeline, key: Key, reporter: Reporter) -> None:
         for outcome in line.outcomes:
             if text := _steady_lag(line, outcome, key) or _missing_release(line, outcome, key):
                 reporter.advise(outcome.label, text)
-        commands = line.action[0]
-        if not (line.config.trigger or line.config.step.by) and _straddles(line, key):
-            reporter.advise(
-                "action",
-                f"action: {commands.topic} comes now before the tick and now after it, so some "
-                "commands fall in no step; for one step a command, write `step: {by: action}`",
-            )
+        if line.reward and _straddles(line, line.reward, key):
+            reporter.advise("reward", straddle_advice(line, line.reward))
+        for sensor in line.sensors if line.config.trigger else ():
+            if text := _trailing(line, sensor, key):
+                reporter.advise(sensor.label, text)
+
+
+def _trailing(line: Timeline, sensor: Series, key: Key) -> str | None:
+    found = [line.lag(time) for time, _ in line.nearby(sensor, key)]
+    if len(found) < _ENOUGH or not all(
+        0 < lag <= min(line.burst, lead // 3) for lag, lead in found
+    ):
+        return None
+    return (
+        f"{sensor.label}: {sensor.topic} comes just after each state, and so a step late; "
+        "if they belong together, make it the `trigger`"
+    )
 
 
 def _steady_lag(line: Timeline, outcome: Outcome, key: Key) -> str | None:
@@ -98,22 +114,26 @@ def _steady_lag(line: Timeline, outcome: Outcome, key: Key) -> str | None:
     interval = line.interval(line.states, key) or 0
     if interval < 0.85 * line.period and not line.keeps_pace(outcome, key, interval):
         return None
-    flagged = [m.time for m in outcome.messages[-NEARBY:] if m.key <= key]
-    found = [lag for lag, _ in map(line.lag, flagged) if lag < LAST]
+    lags = [(time, line.lag(time)[0]) for time, _ in outcome.keys[-NEARBY:] if time <= key[0]]
+    found = [lag for _, lag in lags if lag < LAST]
     if len(found) < _ENOUGH or max(found) - min(found) > interval // 2:
         return None
-    # With a trigger it is then in the state's burst, and on a grid on the same side of the tick.
-    apart = [
-        line.is_stray(time, 0) if line.config.trigger else (time - 1) % line.period < lag
-        for time, lag in zip(flagged[::-1], found[::-1], strict=False)
-    ]
-    if 4 * sum(apart) < len(apart) or (not line.config.trigger and max(found) <= line.burst):
+    if 4 * sum(_is_apart(line, time, lag) for time, lag in lags) < len(lags):
         return None
     return (
         f"{outcome.label}: {outcome.topic} always comes {min(found) / 1e6:.0f} to "
         f"{max(found) / 1e6:.0f} ms after a state, and counts in the step in progress; "
         f"{_choice(outcome, found, interval)}"
     )
+
+
+def _is_apart(line: Timeline, time: int, lag: int) -> bool:
+    """Whether a message counts in another step than the state before it."""
+    if line.config.trigger:
+        return line.is_stray(time)
+    if line.config.step.by:
+        return bool(line.action[0].between((time - lag, 0), (time, 0)))
+    return (time - 1) % line.period < lag > line.burst
 
 
 def _missing_release(line: Timeline, flag: Outcome, key: Key) -> str | None:
@@ -138,7 +158,10 @@ def _missing_release(line: Timeline, flag: Outcome, key: Key) -> str | None:
     return None
 
 
-def _straddles(line: Timeline, key: Key) -> bool:
-    commands = line.action[0]
-    ticks = [time // line.period for time, _ in line.nearby(commands, key)]
-    return line.keeps_pace(commands, key, line.period) and len(set(ticks)) < len(ticks) - 1
+def _straddles(line: Timeline, reward: Outcome, key: Key) -> bool:
+    """Whether a timer jitters around the ticks by more than they can move."""
+    if line.config.trigger or line.config.step.by or reward.delay is not None:
+        return False
+    keys = line.nearby(reward, key)
+    ticks = [len({(time - late) // line.period for time, _ in keys}) for late in (0, line.burst)]
+    return line.keeps_pace(reward, key, line.period) and max(ticks) < len(keys) - 1

@@ -30,7 +30,7 @@ class Assembler:
         self._start: Moment | None = None
         self._end: Moment | None = None
         self._calls: deque[tuple[Control, Key]] = deque()
-        self._waiting = NotYetError(NEVER)
+        self._waiting, self._last_end = NotYetError(NEVER), NEVER
         self._count = self._last_message = self._reviewed = self._trimmed = 0
 
     def feed(self, item: Item) -> None:
@@ -65,10 +65,20 @@ class Assembler:
             self._episodes.interrupt()
         elif ends or call.verb == "mark":
             self._calls.append((call, key))
+            self._last_end = key if ends else self._last_end
             line.stops += [stop] if ends and idle else []  # no step is in progress to wait for
         else:
+            if self._has_an_end() and not idle:  # let its step finish first
+                stop = (key[0] + 3 * line.period // 2, LAST)
+            stop = max([stop, *line.stops])
             self._calls.append((call, stop))
             line.stops.append(stop)
+
+    def _has_an_end(self) -> bool:
+        recent = (self._line.now[0] - self._line.period, 0)
+        return self._last_end > recent or any(
+            flag.yeses(recent, EVER) for flag in self._line.enders
+        )
 
     def _check_for_jump(self, time: int) -> None:
         line = self._line
@@ -83,7 +93,7 @@ class Assembler:
         if self._line.now >= self._waiting.until or self._line.lockstep:
             self._run()
         if time - self._last_message > _SILENCE and not self._episodes.awaits_an_end:
-            self._episodes.pause_for_silence()
+            self._episodes.stop_waiting()
 
     def _run(self, until: Key = EVER) -> None:
         line = self._line
@@ -114,7 +124,7 @@ class Assembler:
         # A first press can keep its step waiting for seconds, but need not keep the one before.
         is_long = waiting.until[0] - line.now[0] > SECOND and not line.lockstep
         if self._end and is_long and line.action[0].between(start.at.key, self._end.at.key):
-            self._episodes.release()
+            self._episodes.stop_waiting()
 
     def _obey(self, before: Key) -> None:
         while self._calls and self._calls[0][1] < before:
@@ -138,3 +148,4 @@ class Assembler:
         self._episodes.interrupt()
         self._intake.clear()
         self._start = self._end = None
+        self._last_end = NEVER

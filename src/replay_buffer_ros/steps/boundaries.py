@@ -18,11 +18,12 @@ def _next_tick(line: Timeline, start: Boundary) -> Boundary:
     key, reward = (tick, LAST), line.reward
     if reward is None or reward.delay is not None:
         return Boundary(key)
-    line.need(ahead := (tick + line.burst, LAST))
+    line.need(ahead := (tick + 2 * line.burst, LAST))
     interval, reach = line.interval(reward, ahead), line.reach(reward, ahead)
     around = ((tick - reach, 0), (tick + reach, LAST))
     keys, state = line.nearby(reward, around[1], 4 * NEARBY), None
-    if all(line.keeps_pace(each, ahead, interval) for each in line.sensors):  # in one burst
+    is_near = keys and min(line.lag(keys[-1][0])) <= reach
+    if is_near and all(line.keeps_pace(each, ahead, interval) for each in line.sensors):  # a burst
         seen = (m for each in line.sensors for m in each.newest(around[1]))
         state = max(seen, key=lambda m: m.key, default=None)
         keys = [*keys, *line.nearby(line.states, around[1])]

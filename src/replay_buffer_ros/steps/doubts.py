@@ -17,7 +17,7 @@ from replay_buffer_ros.steps.levels import has_said_no
 from replay_buffer_ros.steps.observe import GAP, Moment
 from replay_buffer_ros.steps.series import Outcome
 from replay_buffer_ros.steps.timeline import NEARBY, Boundary, Timeline
-from replay_buffer_ros.steps.windows import ends_at
+from replay_buffer_ros.steps.windows import cut
 
 
 def check_states(line: Timeline, start: Boundary, end: Boundary, is_last: bool) -> None:
@@ -54,7 +54,7 @@ def check_final(line: Timeline, start: Moment, end: Moment) -> None:
 
 
 def check_timing(
-    line: Timeline, outcome: Outcome, start: Boundary, end: Boundary, cut: Key
+    line: Timeline, outcome: Outcome, start: Boundary, end: Boundary, until: Key
 ) -> None:
     """With no delay declared, a reward or an end must come in a burst with a state."""
     is_reward, commands, silent = outcome is line.reward, line.action[0], line.silence(end.key)
@@ -63,7 +63,7 @@ def check_timing(
     line.need(ahead := max(horizon, line.bounded(end.key, end.time + line.period)))
     # If the policy has stopped here, whatever follows can only be about this step or none.
     goes_on = commands.spec.when_silent != "drop" or commands.between(end.key, ahead)
-    until = max(cut, horizon if is_reward else ahead) if goes_on else cut
+    until = max(until, horizon if is_reward else ahead) if goes_on else until
     heard = (outcome.between if is_reward else outcome.yeses)(start.key, until)
     if not heard:
         return
@@ -74,9 +74,7 @@ def check_timing(
     habit = count > max(1, len(nearby) // 16)
     for each in heard:
         within = is_reward and second.key < each.key < end.key  # where it changes no sum
-        stray = not within and line.is_stray(each.time, 0)
-        if stray and ends_at(line, line.states.newest(each.key)[0].key):  # a reset may be near
-            stray = line.is_stray(each.time, usual)
+        stray = not within and line.is_stray(each.time, usual)
         if habit or stray:
             raise AmbiguousError(outcome.label, delay_advice(line, outcome, each.key, habit))
 
@@ -93,7 +91,7 @@ def check_order(line: Timeline, outcome: Outcome, end: Boundary, heard: list[Mes
 
     def is_early(key: Key) -> bool:
         lag, lead = line.lag(key[0])
-        return lag <= line.burst and lead > max(4 * lag, 2 * line.burst)
+        return 0 < lag <= line.burst and lead > max(4 * lag, 2 * line.burst)
 
     nearby = line.nearby(outcome, heard[0].key)
     early = is_early(heard[0].key) and 2 * sum(map(is_early, nearby)) > len(nearby) > 3
@@ -109,10 +107,10 @@ def check_count(
     line: Timeline, reward: Outcome, start: Boundary, end: Boundary, heard: int, is_last: bool
 ) -> None:
     """A reward that comes once for each step or state shows, by its count, that one has slipped."""
-    has_moved = bool(start.slack) != bool(end.slack)
-    if has_moved and heard > 1 and line.keeps_pace(reward, end.key, line.period):
-        raise AmbiguousError("reward", straddle_advice(line, reward))
     due = len(line.states.between(start.key, end.key))
+    is_extra = heard > (due if start.cause and end.cause else 1)
+    if (start.slack or end.slack) and is_extra and line.keeps_pace(reward, end.key, line.period):
+        raise AmbiguousError("reward", straddle_advice(line, reward))
     by_state = line.config.trigger and not line.lockstep and reward.delay != 0
     is_plain = heard == due and reward.delay is None
     if not by_state or is_plain or not comes_with_each_state(line, reward, end.key):
@@ -120,7 +118,8 @@ def check_count(
     reach, ahead = line.reach(line.states, end.key), line.nearby(line.states, end.key)[-1]
     delay = (reward.delay or 0) % LAST or reach
     line.need((ahead[0] + delay, LAST))
-    before = _counts(reward, [(t + delay, LAST) for t, _ in _run(line, reward, start.key)[-2:]])
+    earlier = [Boundary(key) for key in _run(line, reward, start.key)[-2:]]
+    before = _counts(reward, [cut(line, reward, each) for each in earlier])
     surplus = heard > due and (before == [0] or (reward.delay and not is_last))
     # A quick reset shares its window with the final state.
     run = [a for (a, _), (b, _) in pairwise(_run(line, reward, ahead)) if b - a > 2 * reach]

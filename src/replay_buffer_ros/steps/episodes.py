@@ -9,12 +9,13 @@ from replay_buffer_ros.errors import NotReadyError, ReplayBufferError, UnusableE
 from replay_buffer_ros.signals.message import Key
 from replay_buffer_ros.steps.advice import AmbiguousError
 from replay_buffer_ros.steps.computed import Computed
-from replay_buffer_ros.steps.items import LAST, Control, Reporter
+from replay_buffer_ros.steps.items import LAST, SECOND, Control, Reporter
 from replay_buffer_ros.steps.observe import GAP, Moment
 from replay_buffer_ros.steps.pair import RESTART, Step
 from replay_buffer_ros.steps.series import HISTORY
 from replay_buffer_ros.steps.timeline import EVER, NEVER, Timeline
 
+_STANDING = 2 * SECOND  # a yes that repeats sooner is no new start
 _NO_EPISODE = "no episode is open, or its last step was dropped, so no step has the end"
 
 
@@ -78,7 +79,11 @@ class Episodes:
         ending = self._ending.intersection(step.events) - self._blocking
         end = min([*step.ends.values(), *(step.events[name] for name in ending)], default=None)
         rising, self._set = step.events.keys() - self._set, {*step.events, *(self._set & unknown)}
-        stored = False
+        started, stored = self._started(step, end), False
+        goes_on = step.command is not None and step.command <= (end or EVER)
+        is_full = self.held and self.held.ends  # at max_steps, where an end may still follow
+        if (is_full and goes_on) or (started is not None and not end and not self.awaiting_start):
+            self._close()
         if self.paused or min(step.start.at.key, step.command or EVER)[0] < self._from:
             self._protect(() if self.paused else rising)
         elif self._blocking:
@@ -89,14 +94,26 @@ class Episodes:
         if end is not None:
             self._blocking |= ending
             insort(self._line.barriers, self._barrier(step, end))
-        if (starter := self._line.starter) and self.awaiting_start:
-            for yes in starter.yeses(max(step.start.at.key, end or NEVER), step.end.at.key)[:1]:
-                self._start(yes.time)
+        if started is not None:
+            self._start(started)
         for call, _ in calls:
             if stored:
                 call.reply.set_result("the take has ended, at its last commanded step")
             else:
                 call.reply.set_exception(NotReadyError(_NO_EPISODE))
+
+    def _started(self, step: Step, end: Key | None) -> int | None:
+        """When the start topic began a take. Within one, a standing yes does not."""
+        if (topic := self._line.starter) is None:
+            return None
+        for yes in topic.yeses(max(step.start.at.key, end or NEVER), step.end.at.key):
+            before = topic.newest(yes.key, 2)[1:]
+            stands = any(
+                each.payload is True and yes.time - each.time < _STANDING for each in before
+            )
+            if end or self.awaiting_start or not stands:
+                return yes.time
+        return None
 
     def _barrier(self, step: Step, end: Key) -> Key:
         """The state that an end's step ends on is the final one, unless it may be the reset."""
@@ -116,7 +133,7 @@ class Episodes:
         elif step.problem:
             self._lose(step, step.problem, end is not None, rising)
         else:
-            self.release()
+            self._release()
             self._begin()
             self._count_pending(including_quiet=True)
             if step.start is not self._last:
@@ -125,7 +142,6 @@ class Episodes:
             self.held = step
             if self._episode_steps + 1 == self._rules.max_steps and end is None:
                 step.ends["truncated"] = step.end.at.key
-                self._close()
 
     def _start(self, time: int) -> None:
         self._from = time
@@ -158,7 +174,7 @@ class Episodes:
     def _lose(self, step: Step, problem: UnusableError, is_last: bool, rising: set[str]) -> None:
         commanded, detail = step.command is not None, str(problem)
         if commanded or problem.reason == RESTART:
-            self.release()
+            self._release()
             self._break()
         elif self.held:
             self._keep_rewards(step, step.end.at.time)
@@ -210,7 +226,7 @@ class Episodes:
         return stored
 
     def _close(self) -> bool:
-        stored = self.release()
+        stored = self._release()
         self._break()
         self._pending.clear()
         self._resting, self._from = True, LAST if self._manual else -LAST
@@ -220,7 +236,7 @@ class Episodes:
         self._last = None
         self._sink.end_episode()
 
-    def release(self) -> bool:
+    def _release(self) -> bool:
         """Store the held step, if there is one and that can be done."""
         step, marks = self.held, self._marks
         self.held, self._marks, self._late_rewards = None, [], []
@@ -248,14 +264,16 @@ class Episodes:
                 self._sink.protect(name)
         return self._last is not None
 
-    def pause_for_silence(self) -> None:
-        """Nothing more is coming for now, so stop waiting for an end."""
-        self.release()
+    def stop_waiting(self) -> None:
+        """Store the held step without an end."""
+        if self.held and self.held.ends:
+            self._close()
+        self._release()
         self._count_pending(including_quiet=False)
 
     def interrupt(self) -> None:
         """Nothing that follows joins on, and its clock may be another."""
-        self.pause_for_silence()
+        self.stop_waiting()
         self._break()
         self._from = LAST if self.awaiting_start else -LAST
         for call, _ in self._calls:

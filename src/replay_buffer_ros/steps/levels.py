@@ -31,7 +31,12 @@ def check_alive(line: Timeline, flag: Outcome, key: Key) -> None:
         interval, last = line.interval(flag, key) or LAST, flag.newest(key)[0]
         since = max(last.time, line.opening(key)[0])  # it may pause between episodes
         slowest = 1.5 * line.period if flag in line.ends.values() else 1.1 * SECOND
-        if interval < slowest and not line.next(flag, key, since + 8 * interval // 5):
+        due = since + 8 * interval // 5
+        if (
+            interval < slowest
+            and not line.next(flag, key, due)
+            and line.bounded(key, due)[0] == due
+        ):
             detail = f"{flag.label}: {flag.topic} came at {1e9 / interval:.3g} Hz and fell silent"
             if flag in line.events.values():
                 detail += "; if its last value stands until the next, add `hold: .inf` to it"
@@ -64,10 +69,10 @@ def _is_one_contact(line: Timeline, flag: Outcome, last: Message, following: Mes
     gaps += [last.time - each.time for each in flag.newest(last.key, 2)[1:]]
     lags = [line.lag(each.time - reach)[1] - reach for each in (last, following)]
     in_bursts = abs(lags[0]) <= reach and abs(lags[0] - lags[1]) <= reach // 2
-    # Beside a fast sensor that nothing rates, any timer would seem to be in its bursts.
+    # Only an environment has bursts. Beside a free sensor, a timer may just seem to be in them.
     interval = line.interval(line.states, last.key) or LAST
     rated = line.reward and (
         line.config.trigger or line.keeps_pace(line.reward, last.key, interval)
     )
-    in_bursts &= bool(rated) or interval >= 0.85 * line.period
+    in_bursts &= bool(rated or (line.config.trigger and interval >= 0.85 * line.period))
     return not in_bursts and any(abs(each - gap) < 0.15 * gap for each in gaps)

@@ -60,8 +60,23 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
         raise UnusableError(f"{sensor.label}: {silence}", "stale observation")
     if not (newest.latched and age == LAST):
         moment.messages.append(newest)
+        if (
+            line.config.trigger
+            and sensor is not line.states
+            and _trails(line, sensor, newest, floor)
+        ):
+            raise UnusableError(f"waiting for {sensor.topic} after the reset", "no observation")
     older = (each for each in recent[1:] if at.time - each.time <= age and each.key > floor)
     return extract(line, sensor, [newest, *older])
+
+
+def _trails(line: Timeline, sensor: Values[Reading], message: Message, end: Key) -> bool:
+    """Whether it is the final state's, from a sensor that comes just after each state."""
+    if not 0 <= message.time - end[0] <= line.burst or message.key < end:
+        return False
+    reach, earlier = line.reach(line.states, end), sensor.keys[: sensor.keys.index(message.key)]
+    leads = earlier and earlier[-1][0] >= end[0] - reach
+    return message.time - end[0] <= reach and not leads
 
 
 def _max_age(line: Timeline, sensor: Values[Reading], key: Key) -> int:

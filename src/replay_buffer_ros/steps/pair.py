@@ -135,9 +135,11 @@ def _check(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
             raise error
         if outcome is not line.reward and not messages:
             check_alive(line, outcome, after)
-        if outcome.delay is None and line.lockstep:
+        if outcome.delay is not None or not line.config.trigger:
+            continue
+        if line.lockstep or end.time - start.time <= line.reach(line.states, end.key):
             doubts.check_order(line, outcome, end, messages)
-        elif outcome.delay is None and line.config.trigger and outcome not in line.events.values():
+        if not line.lockstep and outcome not in line.events.values():
             doubts.check_timing(line, outcome, start, end, until)
 
 
@@ -174,7 +176,8 @@ def _is_the_resets(line: Timeline, step: Step, heard: Heard, flag: Outcome) -> b
     due = len(line.states.between(step.start.at.key, final))
     is_rated = line.reward is not None and len(heard[line.reward][2]) > due
     quick = reset.time - final[0] <= 2 * line.reach(line.states, final)
-    return (quick or line.lockstep) and (is_rated or release.key > reset.key)
+    is_nearer = line.lockstep and 2 * release.time > final[0] + reset.time
+    return (quick or is_nearer) and (is_rated or release.key > reset.key)
 
 
 def _without_the_resets(

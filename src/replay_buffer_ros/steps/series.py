@@ -73,8 +73,13 @@ class Outcome(Series):
 
     def __init__(self, label: str, spec: Reward | Event | Flag, delay: float | None) -> None:
         super().__init__(label, spec.topic or "")
-        self.spec = spec
+        self.spec, self._last_yes = spec, (-LAST, 0)
         self.delay = None if delay is None else nanoseconds(delay)  # LAST: until the next state
 
+    def add(self, message: Message) -> None:
+        super().add(message)
+        self._last_yes = message.key if message.payload is True else self._last_yes
+
     def yeses(self, after: Key, until: Key) -> list[Message]:
-        return [each for each in self.between(after, until) if each.payload is True]
+        heard = self.between(after, until) if after < self._last_yes else []
+        return [each for each in heard if each.payload is True]

@@ -26,7 +26,7 @@ def cut(line: Timeline, outcome: Outcome, at: Boundary) -> Key:
         # A stream of flags takes no longer to report than from one message to the next.
         stream = outcome in line.events.values() and len(outcome.newest(key, NEARBY + 1)) > NEARBY
         own = line.interval(outcome, key) if stream else None
-        key = (at.time + min(_burst_after(line, key), own or LAST), LAST)
+        key = min(_end_of_burst(line, key), (at.time + (own or line.burst), LAST))
     line.need(key)
     return at.cuts.setdefault(outcome, key)
 
@@ -36,14 +36,19 @@ def _before_next_state(line: Timeline, state: Key, time: int) -> Key:
     return (following.time, following.key[1] - 1) if following else line.bounded(state, time)
 
 
-def _burst_after(line: Timeline, state: Key) -> int:
-    """`burst`, but only half way to the next state, unless that one is a reset."""
-    longest = min(line.burst, (line.interval(line.states, state) or LAST) // 2)
-    following = line.next(line.states, state, state[0] + 2 * longest)
-    return (following.time - state[0]) // 2 if following and not ends_at(line, state) else longest
+def _end_of_burst(line: Timeline, state: Key) -> Key:
+    """Half way to the next state. If that comes early, cause decides, unless it is a reset."""
+    half = min(line.burst, (line.interval(line.states, state) or LAST) // 2)
+    following = line.next(line.states, state, state[0] + 2 * half)
+    if following is None or _is_final(line, state):
+        return state[0] + half, LAST
+    is_early = following.time - state[0] <= half
+    for answer in line.action[0].between(state, following.key)[:is_early]:
+        return answer.time, answer.key[1] - 1
+    return (state[0] + following.time) // 2, LAST
 
 
-def ends_at(line: Timeline, state: Key) -> bool:
+def _is_final(line: Timeline, state: Key) -> bool:
     """Whether an end comes in a burst with this state."""
     reach = line.reach(line.states, state)
     ends = [(flag, (state[0] + max(reach, (flag.delay or 0) % LAST), LAST)) for flag in line.enders]
