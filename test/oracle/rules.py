@@ -35,7 +35,7 @@ RULES = {
         "        return Boundary(key)\n    return Boundary(max",
         "        pass\n    return Boundary(key) or Boundary(max",
     ),
-    "only sensors at the reward's pace form a burst": ("boundaries", "and all(", "and any("),
+    "only sensors at the reward's pace form a burst": ("boundaries", "if all(", "if any("),
     "an end cuts its step short": (
         "boundaries",
         "_end_before(line, start, regular) or regular",

@@ -22,9 +22,9 @@ def _next_tick(line: Timeline, start: Boundary) -> Boundary:
     interval, reach = line.interval(reward, ahead), line.reach(reward, ahead)
     around = ((tick - reach, 0), (tick + reach, LAST))
     keys, state = line.nearby(reward, around[1], 4 * NEARBY), None
-    is_near = keys and min(line.lag(keys[-1][0])) <= reach
-    if is_near and all(line.keeps_pace(each, ahead, interval) for each in line.sensors):  # a burst
-        seen = (m for each in line.sensors for m in each.newest(around[1]))
+    apart = (min(line.lag(time)) > reach for time, _ in keys[-NEARBY:])
+    if all(line.keeps_pace(each, ahead, interval) for each in line.sensors) and sum(apart) < 2:
+        seen = (m for each in line.sensors for m in each.newest((tick + 2 * reach, LAST)))
         state = max(seen, key=lambda m: m.key, default=None)
         keys = [*keys, *line.nearby(line.states, around[1])]
         keys += [m.key for each in line.outcomes for m in each.between(*around)]

@@ -120,7 +120,8 @@ def check_count(
     line.need((ahead[0] + delay, LAST))
     earlier = [Boundary(key) for key in _run(line, reward, start.key)[-2:]]
     before = _counts(reward, [cut(line, reward, each) for each in earlier])
-    surplus = heard > due and (before == [0] or (reward.delay and not is_last))
+    reaches_on = reward.delay or line.lag(end.time)[1] <= 2 * reach  # into the next state's reports
+    surplus = heard > due and (before == [0] or (reaches_on and not is_last))
     # A quick reset shares its window with the final state.
     run = [a for (a, _), (b, _) in pairwise(_run(line, reward, ahead)) if b - a > 2 * reach]
     counts = _counts(reward, [(time + delay, LAST) for time in run])

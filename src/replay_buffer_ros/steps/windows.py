@@ -17,7 +17,8 @@ def cut(line: Timeline, outcome: Outcome, at: Boundary) -> Key:
         key = (max(at.time, at.final[0][0]) + line.reach(line.states, key), LAST)
     elif at.blank or not line.config.trigger:
         if at.slack and (at.cause or outcome is line.reward):
-            key = max(key, ((at.cause or at).time + at.slack, LAST))
+            since = at.cause.time + at.slack // 2 if at.cause else at.time
+            key = max(key, (since + at.slack, LAST))
     elif line.lockstep:
         key = _in_lockstep(line, outcome, key)
     elif delay == LAST:
