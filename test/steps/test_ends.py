@@ -259,3 +259,13 @@ def test_the_final_states_image_never_starts_the_next_episode(bench, rate, lag):
     assert rows["cam"] == rows["x"]
     assert len(rows["x"]) == (27 if lag < 0 else 24)
     assert ("make it the `trigger`" in "".join(recording.warnings)) == (lag > 0)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_steps_are_counted_while_a_held_part_of_the_action_has_never_spoken(bench, order):
+    action = ["/cmd", {"topic": "/grip", "when_silent": "hold"}][::order]
+    recording = bench(PLAIN, action=action, episode={"start_topic": "/go"})
+    messages = sensor(100, 99.503, 103) + commands(100.05, range(20))
+    rows = recording.play([*messages, (99.98, "/go", flag(1)), (101.04, "/grip", number(1))]).rows()
+    assert len(rows["x"]) == 10
+    assert "nothing on /grip in this step; step dropped" in recording.warnings[0]

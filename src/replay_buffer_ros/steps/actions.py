@@ -26,16 +26,13 @@ def answer(
         del within[0]
     held = past if spec.when_silent == "hold" else []
     # On a coarse clock, a command with the observation's own stamp is taken to follow it.
-    if past and (
-        past[0].key > seen or (begin[1] == LAST and past[0].time == seen[0] and not within)
-    ):
+    is_tied = past and begin[1] == LAST and past[0].time == seen[0] and not within
+    if is_tied or (past and past[0].key > seen):
         answers = [each for each in past if each.time >= seen[0]]
         return past[0].key, extract(line, part, answers + within + held)
     if within:
         return within[0].key, extract(line, part, within + held)
-    if held and begin[0] - held[0].time <= nanoseconds(
-        np.inf if spec.timeout is None else spec.timeout
-    ):
+    if held and (spec.timeout is None or begin[0] - held[0].time <= nanoseconds(spec.timeout)):
         return begin, extract(line, part, held)
     if spec.when_silent == "zero" or held:
         if part.extract.dtype is None and past:
@@ -54,10 +51,9 @@ def _window(line: Timeline, start: Moment, end: Boundary) -> tuple[Key, Key, Key
         return max((each.key for each in start.messages), default=at.key), at.key, (end.time, -1)
     if at.cause is None:
         return at.key, at.key, at.key
-    reach = line.reach(line.action[0], at.cause.key)  # the parts of a command come in a burst
-    line.need(
-        close := (max(end.cause.time - reach if end.cause else end.time, at.cause.time + reach), -1)
-    )
+    reach = line.reach(line.commands, at.cause.key)  # the parts of a command come in a burst
+    close = (max(end.cause.time - reach if end.cause else end.time, at.cause.time + reach), -1)
+    line.need(close)
     return (at.cause.time - reach - 1, LAST), at.cause.key, close
 
 

@@ -132,7 +132,7 @@ def _is_apart(line: Timeline, time: int, lag: int) -> bool:
     if line.config.trigger:
         return line.is_stray(time)
     if line.config.step.by:
-        return bool(line.action[0].between((time - lag, 0), (time, 0)))
+        return bool(line.commands.between((time - lag, 0), (time, 0)))
     return (time - 1) % line.period < lag > line.burst
 
 

@@ -59,7 +59,7 @@ class Assembler:
     def _call(self, call: Control, key: Key) -> None:
         line, ends = self._line, self._episodes.is_ending(call)
         stop = (key[0], key[1] + 1 if line.config.trigger else LAST)
-        idle = line.lockstep and line.action[0].keys[-1:] < line.states.keys[-1:]
+        idle = line.lockstep and line.commands.keys[-1:] < line.states.keys[-1:]
         if self._start is None:
             self._episodes.control(call, key)
             self._episodes.interrupt()
@@ -123,7 +123,7 @@ class Assembler:
             self._intake.trim_frames((line.now[0] - 1, 0))  # a simulator may be paused
         # A first press can keep its step waiting for seconds, but need not keep the one before.
         is_long = waiting.until[0] - line.now[0] > SECOND and not line.lockstep
-        if self._end and is_long and line.action[0].between(start.at.key, self._end.at.key):
+        if self._end and is_long and line.commands.between(start.at.key, self._end.at.key):
             self._episodes.stop_waiting()
 
     def _obey(self, before: Key) -> None:

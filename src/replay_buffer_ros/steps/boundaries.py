@@ -38,7 +38,7 @@ def _next_tick(line: Timeline, start: Boundary) -> Boundary:
 
 
 def _next_command(line: Timeline, start: Boundary) -> Boundary:
-    commands, lead = line.action[0], nanoseconds(line.action[0].spec.delay or 0)
+    commands, lead = line.commands, nanoseconds(line.commands.spec.delay or 0)
     after, usual, wait = (start.time + lead, start.key[1]), line.period, line.period
     if start.cause:
         after, gaps = start.cause.key, line.gaps(commands, start.cause.key)

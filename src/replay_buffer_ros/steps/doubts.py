@@ -34,9 +34,8 @@ def check_states(line: Timeline, start: Boundary, end: Boundary, is_last: bool) 
         return
     if all(each.numbered for each in states):  # late, but only a reset if the policy goes on
         following = line.next(line.states, end.key, end.time + SECOND)
-        if not line.action[0].between(
-            end.key, following.key if following else (end.time + SECOND, 0)
-        ):
+        until = following.key if following else (end.time + SECOND, 0)
+        if not line.commands.between(end.key, until):
             return
     silence = f"{line.states.topic} was silent for {gap / 1e9:.2f} s"
     raise UnusableError(f"{line.states.label}: {silence}", GAP)
@@ -57,7 +56,7 @@ def check_timing(
     line: Timeline, outcome: Outcome, start: Boundary, end: Boundary, until: Key
 ) -> None:
     """With no delay declared, a reward or an end must come in a burst with a state."""
-    is_reward, commands, silent = outcome is line.reward, line.action[0], line.silence(end.key)
+    is_reward, commands, silent = outcome is line.reward, line.commands, line.silence(end.key)
     following = line.next(line.states, end.key, end.time + silent)
     horizon = following.key if following else line.bounded(end.key, end.time + silent)
     line.need(ahead := max(horizon, line.bounded(end.key, end.time + line.period)))
@@ -95,7 +94,7 @@ def check_order(line: Timeline, outcome: Outcome, end: Boundary, heard: list[Mes
 
     nearby = line.nearby(outcome, heard[0].key)
     early = is_early(heard[0].key) and 2 * sum(map(is_early, nearby)) > len(nearby) > 3
-    sent = line.action[0].keys
+    sent = line.commands.keys
     answers = {bisect_right(sent, state) for state in _run(line, outcome, end.key)[:-1]}
     counts = _counts(outcome, [sent[each] for each in sorted(answers) if each < len(sent)])
     behind = dense and 0 in counts and max(accumulate(1 - each for each in reversed(counts))) > 0

@@ -45,7 +45,7 @@ class Intake:
             del messages[-OLDER_MESSAGES], sensor.keys[-OLDER_MESSAGES]
 
     def _add_flag(self, flag: Outcome, detect: Detector, message: Message) -> None:
-        if message.latched and flag in self._line.ends.values() and not self._line.action[0].keys:
+        if message.latched and flag in self._line.ends.values() and not self._line.commands.keys:
             return  # it is about an episode from before the bag
         try:
             said: bool | UnusableError = bool(detect(message))
@@ -88,11 +88,8 @@ class Intake:
         # A goal may come from a new process each time, but a sensor's new publisher is a restart.
         least = 1 if series is line.states and line.config.trigger else NEARBY // 4
         recent = series.keys[-least:]
-        if (
-            series in line.sensors
-            and len(recent) == least
-            and recent[-1][0] - recent[0][0] <= least * 5 * line.period
-        ):
+        streams = len(recent) == least and recent[-1][0] - recent[0][0] <= least * 5 * line.period
+        if streams and series in line.sensors:
             line.barriers.append(key)
 
     def _hand_over(self, flag: Outcome, change: Handover, key: Key) -> None:

@@ -23,24 +23,19 @@ def has_said_no(flag: Outcome, key: Key) -> bool:
 
 def check_alive(line: Timeline, flag: Outcome, key: Key) -> None:
     """Silence is not a "no" from a topic that has been publishing steadily."""
-    if (
-        line.config.hold_of(flag.spec) is None
-        and is_periodic(flag, key)
-        and line.is_steady(flag, key)
+    if line.config.hold_of(flag.spec) is not None or not is_periodic(flag, key):
+        return
+    interval, is_event = line.interval(flag, key) or LAST, flag in line.events.values()
+    if interval > (1.1 * SECOND if is_event else 1.5 * line.period) or not line.is_steady(
+        flag, key
     ):
-        interval, last = line.interval(flag, key) or LAST, flag.newest(key)[0]
-        since = max(last.time, line.opening(key)[0])  # it may pause between episodes
-        slowest = 1.5 * line.period if flag in line.ends.values() else 1.1 * SECOND
-        due = since + 8 * interval // 5
-        if (
-            interval < slowest
-            and not line.next(flag, key, due)
-            and line.bounded(key, due)[0] == due
-        ):
-            detail = f"{flag.label}: {flag.topic} came at {1e9 / interval:.3g} Hz and fell silent"
-            if flag in line.events.values():
-                detail += "; if its last value stands until the next, add `hold: .inf` to it"
-            raise UnusableError(detail, "silent flag")
+        return
+    since = max(flag.newest(key)[0].time, line.opening(key)[0])  # it may pause between episodes
+    due = since + 8 * interval // 5
+    if not line.next(flag, key, due) and line.bounded(key, due)[0] == due:
+        remedy = "; if its last value stands until the next, add `hold: .inf` to it" * is_event
+        detail = f"{flag.label}: {flag.topic} came at {1e9 / interval:.3g} Hz and fell silent"
+        raise UnusableError(detail + remedy, "silent flag")
 
 
 def holds(line: Timeline, flag: Outcome, key: Key) -> bool:
@@ -70,9 +65,7 @@ def _is_one_contact(line: Timeline, flag: Outcome, last: Message, following: Mes
     lags = [line.lag(each.time - reach)[1] - reach for each in (last, following)]
     in_bursts = abs(lags[0]) <= reach and abs(lags[0] - lags[1]) <= reach // 2
     # Only an environment has bursts. Beside a free sensor, a timer may just seem to be in them.
-    interval = line.interval(line.states, last.key) or LAST
-    rated = line.reward and (
-        line.config.trigger or line.keeps_pace(line.reward, last.key, interval)
-    )
+    interval, reward = line.interval(line.states, last.key) or LAST, line.reward
+    rated = reward and 0.7 < (line.interval(reward, last.key) or 0) / max(interval, 1) < 1.5
     in_bursts &= bool(rated or (line.config.trigger and interval >= 0.85 * line.period))
     return not in_bursts and any(abs(each - gap) < 0.15 * gap for each in gaps)

@@ -49,7 +49,7 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
     if at.final:
         until = final_key(line, sensor, *at.final)
     elif line.config.trigger and sensor.topic != line.states.topic:  # it may share the stamp
-        answer = line.lockstep and line.action[0].after(until)
+        answer = line.lockstep and line.commands.after(until)
         until = min((at.time, LAST), answer.key if answer else (LAST, 0))
     line.need(until)
     if not (recent := sensor.newest(until, OLDER_MESSAGES)):
@@ -60,11 +60,7 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
         raise UnusableError(f"{sensor.label}: {silence}", "stale observation")
     if not (newest.latched and age == LAST):
         moment.messages.append(newest)
-        if (
-            line.config.trigger
-            and sensor is not line.states
-            and _trails(line, sensor, newest, floor)
-        ):
+        if line.config.trigger and _trails(line, sensor, newest, floor):
             raise UnusableError(f"waiting for {sensor.topic} after the reset", "no observation")
     older = (each for each in recent[1:] if at.time - each.time <= age and each.key > floor)
     return extract(line, sensor, [newest, *older])
@@ -72,7 +68,7 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
 
 def _trails(line: Timeline, sensor: Values[Reading], message: Message, end: Key) -> bool:
     """Whether it is the final state's, from a sensor that comes just after each state."""
-    if not 0 <= message.time - end[0] <= line.burst or message.key < end:
+    if sensor.topic == line.states.topic or not end < message.key <= (end[0] + line.burst, LAST):
         return False
     reach, earlier = line.reach(line.states, end), sensor.keys[: sensor.keys.index(message.key)]
     leads = earlier and earlier[-1][0] >= end[0] - reach

@@ -74,13 +74,14 @@ def pair(line: Timeline, start: Moment, end: Moment) -> Step:
 
 def _weigh(line: Timeline, step: Step) -> None:
     start, end = step.start.at, step.end.at
-    recent = line.action[0].between((end.time - line.period, 0), end.key)
+    length = line.step_length(start.key) if line.config.trigger else line.period
+    recent = line.commands.between((end.time - length, 0), end.key)
     only_opens = step.start.problem is not None and not (line.config.trigger and start.cause)
     step.quiet = not recent if step.end.problem else only_opens
     if any(each.blank and each.key in line.stops for each in (start, end)):
         step.lost = 0
     elif step.problem and step.problem.reason == GAP and not line.lockstep:
-        step.lost = max(round((end.time - start.time) / line.step_length(start.key)), 1)
+        step.lost = max(round((end.time - start.time) / length), 1)
 
 
 def _barrier(line: Timeline, start: Moment, end: Moment) -> UnusableError | None:
@@ -94,19 +95,20 @@ def _barrier(line: Timeline, start: Moment, end: Moment) -> UnusableError | None
 def _command(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
     start, end = step.start, step.end.at
     if start.at.blank or end.blank:  # nothing is held for a robot that is not there
-        sent = line.action[0].between(start.at.key, end.key)
+        sent = line.commands.between(start.at.key, end.key)
         step.command = sent[0].key if sent else None
         return
     step.command = start.at.key  # even if it is lost or unreadable
     for part in line.action:
         _check_whole(part, start.at.key, end.key)
     try:
-        answers = [answer(line, part, start, end) for part in line.action]
+        step.command, lead = answer(line, line.commands, start, end)
     except UnusableError as error:
         step.command = None if error.reason == NO_ACTION else step.command
         raise
-    step.command, step.action = answers[0][0], join([value for _, value in answers])
-    step.commands = len(line.action[0].between(start.at.key, end.key))
+    parts = [lead if p is line.commands else answer(line, p, start, end)[1] for p in line.action]
+    step.action = join(parts)
+    step.commands = len(line.commands.between(start.at.key, end.key))
     step.labels = line.labels.newest(max(start.at.key, step.command))[0].payload
     with suppress(UnusableError):
         proposed = [answer(line, part, start, end)[1] for part in line.proposal]
@@ -174,8 +176,10 @@ def _is_the_resets(line: Timeline, step: Step, heard: Heard, flag: Outcome) -> b
     if reset is None or release.key < final:
         return False
     due = len(line.states.between(step.start.at.key, final))
-    is_rated = line.reward is not None and len(heard[line.reward][2]) > due
-    quick = reset.time - final[0] <= 2 * line.reach(line.states, final)
+    reach, reward = line.reach(line.states, final), line.reward
+    line.need(burst_end := (reset.time + reach, LAST))
+    is_rated = reward is not None and len(reward.between(heard[reward][0], burst_end)) > due
+    quick = reset.time - final[0] <= 2 * reach
     is_nearer = line.lockstep and 2 * release.time > final[0] + reset.time
     return (quick or is_nearer) and (is_rated or release.key > reset.key)
 

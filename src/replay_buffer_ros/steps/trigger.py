@@ -14,15 +14,12 @@ def next_state(line: Timeline, start: Boundary) -> Boundary:
     key, period, ahead = start.key, line.period, (start.time + line.period, LAST)
     line.need(line.bounded(key, start.time + 2 * (period + line.burst)))  # as far as pairing looks
     interval, silence = line.interval(line.states, ahead), line.silence(ahead)
-    paced = line.keeps_pace(line.action[0], ahead, period)
-    while state := line.next(
-        line.states,
-        key,
-        until := key[0] + (silence if key != start.key or start.cause else line.step_length(key)),
-    ):
+    paced = line.keeps_pace(line.commands, ahead, period)
+    until = key[0] + (silence if start.cause else line.step_length(key))
+    while state := line.next(line.states, key, until):
         if not interval or interval >= 0.85 * period or _is_kept(line, start, key, state, paced):
             return Boundary(state.key, state)
-        key = state.key
+        key, until = state.key, state.time + silence
     return Boundary(line.bounded(key, until), blank=True)
 
 
@@ -38,7 +35,7 @@ def _is_kept(line: Timeline, start: Boundary, before: Key, state: Message, paced
             return True
     elapsed, opening = state.time - start.time, start.blank or line.floor(state.key) >= start.key
     if paced:  # the policy runs at the rate, so keep the states that it answered
-        answered = line.action[0].between(state.key, following.key)
+        answered = line.commands.between(state.key, following.key)
         return elapsed >= (0 if opening else period // 2) if answered else elapsed >= 1.5 * period
     since, until = ((each + state.time - 1) // (2 * period) for each in (before[0], following.time))
     return opening or (since < until and elapsed > period // 4)

@@ -44,7 +44,7 @@ def _end_of_burst(line: Timeline, state: Key) -> Key:
     if following is None or _is_final(line, state):
         return state[0] + half, LAST
     is_early = following.time - state[0] <= half
-    for answer in line.action[0].between(state, following.key)[:is_early]:
+    for answer in line.commands.between(state, following.key)[:is_early]:
         return answer.time, answer.key[1] - 1
     return (state[0] + following.time) // 2, LAST
 
@@ -59,8 +59,8 @@ def _is_final(line: Timeline, state: Key) -> bool:
 
 def _in_lockstep(line: Timeline, outcome: Outcome, state: Key) -> Key:
     """Until the next action. Without one, wait only briefly if every topic has been heard."""
-    answer, time = line.action[0].after(state), state[0] + PATIENCE
-    since = next((each.key for each in line.action[0].newest(state)), state)
+    answer, time = line.commands.after(state), state[0] + PATIENCE
+    since = next((each.key for each in line.commands.newest(state)), state)
     brief = line.bounded(state, state[0] + nanoseconds(line.config.step.lateness))
     if all(
         each.between(since, brief)
