@@ -138,10 +138,9 @@ def test_a_late_reward_is_named_with_its_line_in_the_log_the_status_and_the_diag
 def test_no_row_crosses_a_restart_of_the_environment(rig, trigger):
     rig.start({"step": {"trigger": trigger}, "reward": None})
     rig.advertise({name: DEFAULT_TOPICS[name] for name in ("state", "action")})
-    old = rig.publishers["state"]
-    new = rig.advertise({"state": DEFAULT_TOPICS["state"]}).publishers["state"]
-    for publisher, first in ((old, 0), (new, 1000)):
-        rig.publishers["state"] = publisher
+    for first in (0, 1000):
+        if first:  # the old publisher stays listed, as a killed one does
+            rig.advertise({"state": DEFAULT_TOPICS["state"]})
         for state in range(first, first + 50):
             rig.publish("state", state)
             rig.publish("action", state)

@@ -112,6 +112,7 @@ def _noticeable(robot):
     unnoticed |= robot.trouble == "catch-up" and (
         robot.latency > 4 * robot.spacing or bool(robot.extra)
     )
+    unnoticed |= robot.trouble == "catch-up" and robot.overtakes and robot.flags != "always"
     return replace(robot, trouble=None) if unnoticed else robot
 
 

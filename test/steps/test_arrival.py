@@ -4,6 +4,7 @@ import pytest
 
 from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
+from replay_buffer_ros.steps.items import Start
 
 from support.messages import ns, number, vector
 
@@ -120,3 +121,23 @@ def test_a_message_that_is_too_late_costs_its_step_and_is_counted(bench):
     steps, arrivals = deliver(bench(), arrival)
     assert STEPS - 8 <= steps < STEPS
     assert arrivals.topics["action"].late
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ((b"old", None, {b"old"}), (b"new", None, {b"new"})),
+        ((None, 1, {b"old"}), (None, None, {b"old", b"new"})),
+    ],
+    ids=["Cyclone DDS", "Jazzy, while the killed publisher is matched"],
+)
+def test_a_new_sender_is_a_restart_without_sequence_numbers(old, new):
+    items = []
+    consumer = SimpleNamespace(feed=items.append, advance=lambda _: None)
+    arrivals = Arrivals(consumer, None, ns(0.25))
+    arrivals.watch("state", THIS_HOST)
+    for time, (publisher, sequence, senders) in enumerate((old, new, new), 100):
+        message = Message("state", ns(time), None, senders=frozenset(senders))
+        arrivals.receive(message, ns(time), publisher, sequence)
+    arrivals.flush(ns(200))
+    assert [type(each) for each in items[-4:]] == [Message, Start, Message, Message]

@@ -39,7 +39,7 @@ class TopicHealth:
     newest: int = -LAST  # the last message's time, on its host's clock
     recent: deque[int] = field(default_factory=lambda: deque(maxlen=50))
     sequences: dict[Hashable, int] = field(default_factory=dict)
-    senders: set[bytes] = field(default_factory=set)  # that have been heard without numbers
+    senders: set[bytes] = field(default_factory=set)  # whose first message has been seen
 
     def rate(self, now: int) -> float:
         recent = [time for time in self.recent if now - time < 10 * _SECOND]
@@ -110,11 +110,11 @@ class Arrivals:
     def _check_sequence(
         message: Message, health: TopicHealth, publisher: bytes | None, sequence: int | None
     ) -> Loss | Start | None:
+        senders = {publisher} if publisher else message.senders
+        is_restart = health.senders and not senders <= health.senders
+        health.senders |= senders
         if sequence is None:
             health.sequences.clear()
-            senders = {publisher} if publisher else message.senders
-            is_restart = health.senders and not senders <= health.senders
-            health.senders |= senders
             return Start(message.topic, message.time, fresh=True) if is_restart else None
         previous, health.sequences[publisher] = health.sequences.get(publisher), sequence
         last_heard = min(health.newest, message.time)
