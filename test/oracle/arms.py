@@ -67,6 +67,8 @@ class Arm:
         )
         events = {"success": success} if self.by_event else {}
         episode = {"terminate_on": list(events), "start": "manual"}
+        if self.mode == "by action" and self.seed % 2:  # the end follows the last allowed step
+            episode["max_steps"] = self.commands[0]
         if self.start == "topic":
             episode["start_topic"] = "start"
         if self.end == "flag":
@@ -116,6 +118,8 @@ class Arm:
             if self.reward == "sparse":
                 send(over - 0.01, "reward", 1)
             send(over, *ENDS[self.end])
+            if self.end != "computed" and self.seed % 5 == 0:  # a script tidies up at once
+                send(over + 1, "/end", "")
             for k in range(3 if self.homing else 0):
                 send(over + self.homing + 100 * k, "cmd", -1)
             if level:

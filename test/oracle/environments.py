@@ -150,7 +150,9 @@ class Environment:
                         send(at + lag, topic, BONUS)
                 if self.answers_final or not final:
                     send(at + self.latency, "action", state)
-                if self.extra == "camera" and not final:
+                if self.extra == "camera" and self.seed % 2:  # in the state's burst
+                    send(at + 0.2 * self.spacing, "camera", episode)
+                elif self.extra == "camera" and not final:
                     send(at + 0.6 * self.gap, "camera", episode)
                 time += self.gap
             pauses = {"at once": at + 4.2 * self.spacing, "in time": time, "pause": time + 1300}
@@ -180,6 +182,14 @@ class Environment:
             known += flags[:1] or [messages[-1].time]
         if self.mode == "thinned" and states[:5][-1] - states[0] > 1000 * MS:
             known += states[:5]
+        first = next(each.value for each in messages if each.topic == "state")
+        if self.mode == "lockstep" and self.is_final(first):  # its reset seems to lack a reward
+            later = (
+                m.time
+                for m in messages
+                if m.topic == "state" and m.value // 1000 > first // 1000 + 1
+            )
+            known.append(next(later, messages[-1].time))
         return max(known)
 
     def check(self, recording):

@@ -53,7 +53,11 @@ RULES = {
     "thinning keeps the answered states": ("trigger", "    if paced:", "    if False:"),
     "a silent trigger is a gap": ("trigger", "line.silence(ahead)", "LAST // 2"),
     "a grid's action may be in force": ("actions", "past[0].key > seen", "False"),
-    "no command outlasts an end": ("actions", " if each.key > opening]", "]"),
+    "no command outlasts an end": (
+        "actions",
+        "part.between(opening, begin)",
+        "part.between((-LAST, 0), begin)",
+    ),
     "a late answer to a final state is skipped": (
         "actions",
         "        del within[0]",
@@ -167,6 +171,22 @@ RULES = {
         "                self._sink.protect(name)\n            if self.held",
         "                pass\n            if self.held",
     ),
+    "an end may follow the last allowed step": (
+        "episodes",
+        "if (is_full and goes_on) or",
+        "if is_full or",
+    ),
+    "a call waits for the step of an end": (
+        "assembler",
+        "if self._has_an_end() and",
+        "if False and",
+    ),
+    "a final state's image is not the reset's": (
+        "observe",
+        "if line.config.trigger and _trails(",
+        "if False and _trails(",
+    ),
+    "a stop is not a flag's silence": ("levels", " and line.bounded(key, due)[0] == due", ""),
     "a lost end is reported": ("episodes", "        if not stored:", "        if False:"),
     "a pause within a take is counted": (
         "episodes",

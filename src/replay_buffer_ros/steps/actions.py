@@ -20,7 +20,7 @@ def answer(
     """The command in force if it followed the observation, else the first within the step."""
     seen, begin, close = _window(line, start, end)
     opening, spec = line.opening(begin), part.spec
-    past = [each for each in part.newest(begin, OLDER_MESSAGES) if each.key > opening]
+    past = part.between(opening, begin)[: -OLDER_MESSAGES - 1 : -1]
     within = part.between(begin, close)
     if begin == opening and _answers_the_final_state(line, part, begin, within):
         del within[0]
@@ -28,15 +28,15 @@ def answer(
     # On a coarse clock, a command with the observation's own stamp is taken to follow it.
     is_tied = past and begin[1] == LAST and past[0].time == seen[0] and not within
     if is_tied or (past and past[0].key > seen):
-        answers = [each for each in past if each.time >= seen[0]]
-        return past[0].key, extract(line, part, answers + within + held)
+        answers = [each for each in past[1:] if each.time >= seen[0]]
+        return past[0].key, extract(line, part, past[0], answers + within + held)
     if within:
-        return within[0].key, extract(line, part, within + held)
+        return within[0].key, extract(line, part, within[0], within[1:] + held)
     if held and (spec.timeout is None or begin[0] - held[0].time <= nanoseconds(spec.timeout)):
-        return begin, extract(line, part, held)
+        return begin, extract(line, part, held[0], held[1:])
     if spec.when_silent == "zero" or held:
         if part.extract.dtype is None and past:
-            extract(line, part, past)
+            extract(line, part, past[0], past[1:])
         if part.extract.shape is not None:
             return begin, np.zeros(part.extract.shape, part.extract.dtype)
     raise UnusableError(f"{part.label}: nothing on {part.topic} in this step", NO_ACTION)

@@ -35,10 +35,10 @@ class Assembler:
 
     def feed(self, item: Item) -> None:
         line = self._line
-        self._check_for_jump(item.time)
+        if item.time - line.now[0] > _JUMP:
+            self._jump_to(item.time)
         self._count += 2  # so that there is a key just before each
-        key = (max(item.time, line.now[0]), self._count)
-        line.now = max(line.now, key)
+        key = line.now = (max(item.time, line.now[0]), self._count)
         if isinstance(item, Message):
             if self._start is None:
                 line.stops.append(opening := (key[0] - 1, 0))
@@ -80,15 +80,16 @@ class Assembler:
             flag.yeses(recent, EVER) for flag in self._line.enders
         )
 
-    def _check_for_jump(self, time: int) -> None:
+    def _jump_to(self, time: int) -> None:
         line = self._line
-        if self._start and time - line.now[0] > _JUMP and not line.lockstep:
+        if self._start and not line.lockstep:
             seconds = (time - line.now[0]) / 1e9
             self.interrupt()
             self._reporter.drop("gap", f"the clock jumped ahead by {seconds:.0f} s")
 
     def advance(self, time: int) -> None:
-        self._check_for_jump(time)
+        if time - self._line.now[0] > _JUMP:
+            self._jump_to(time)
         self._line.now = max(self._line.now, (time, -1))
         if self._line.now >= self._waiting.until or self._line.lockstep:
             self._run()

@@ -1,6 +1,8 @@
 """What the robot saw at an instant."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain, takewhile
 from typing import Any
 
 from replay_buffer_ros.config.models import Reading
@@ -54,7 +56,12 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
     line.need(until)
     if not (recent := sensor.newest(until, OLDER_MESSAGES)):
         raise UnusableError(f"{sensor.label}: waiting for {sensor.topic}", "no observation")
-    newest, floor, age = recent[0], line.floor(until), _max_age(line, sensor, until)
+    newest, floor = recent[0], line.floor(until)
+    # The usual case, which no pace can make stale.
+    is_plain = (
+        at.time - newest.time <= line.period and sensor.spec.max_age is None and not newest.latched
+    )
+    age = line.period if is_plain else _max_age(line, sensor, until)
     if at.time - newest.time > age:
         silence = f"{sensor.topic} was silent for {(at.time - newest.time) / 1e9:.2f} s"
         raise UnusableError(f"{sensor.label}: {silence}", "stale observation")
@@ -62,8 +69,11 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
         moment.messages.append(newest)
         if line.config.trigger and _trails(line, sensor, newest, floor):
             raise UnusableError(f"waiting for {sensor.topic} after the reset", "no observation")
-    older = (each for each in recent[1:] if at.time - each.time <= age and each.key > floor)
-    return extract(line, sensor, [newest, *older])
+
+    def is_fresh(each: Message) -> bool:  # asked only while joints are missing
+        return each.key > floor and at.time - each.time <= _max_age(line, sensor, until)
+
+    return extract(line, sensor, newest, takewhile(is_fresh, recent[1:]))
 
 
 def _trails(line: Timeline, sensor: Values[Reading], message: Message, end: Key) -> bool:
@@ -84,11 +94,13 @@ def _max_age(line: Timeline, sensor: Values[Reading], key: Key) -> int:
     return 5 * max(interval or SECOND // 5, line.period) // 2
 
 
-def extract(line: Timeline, series: Values[Any], messages: list[Message]) -> Array:
+def extract(
+    line: Timeline, series: Values[Any], newest: Message, older: Iterable[Message]
+) -> Array:
     """One odd first message, such as a lidar's partial turn, must not fix a buffer's shapes."""
     if series.extract.shape is None:
-        until = line.bounded(messages[0].key, series.keys[0][0] + SECOND)
+        until = line.bounded(newest.key, series.keys[0][0] + SECOND)
         if not has_enough(series.extract, first := series.between(NEVER, until)):
             line.need(until, series.topic)
         settle_shape(series.extract, first)
-    return series.extract(messages)
+    return series.extract(chain([newest], older))

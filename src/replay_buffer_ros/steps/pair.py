@@ -110,9 +110,9 @@ def _command(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
     step.action = join(parts)
     step.commands = len(line.commands.between(start.at.key, end.key))
     step.labels = line.labels.newest(max(start.at.key, step.command))[0].payload
-    with suppress(UnusableError):
-        proposed = [answer(line, part, start, end)[1] for part in line.proposal]
-        step.proposal = join(proposed) if proposed else None
+    if line.proposal:
+        with suppress(UnusableError):
+            step.proposal = join([answer(line, part, start, end)[1] for part in line.proposal])
 
 
 def _check_whole(series: Series, after: Key, until: Key) -> None:
@@ -135,7 +135,7 @@ def _check(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
             _check_whole(line.states, after, until)
         if error := next((m.payload for m in messages if type(m.payload) is UnusableError), None):
             raise error
-        if outcome is not line.reward and not messages:
+        if outcome is not line.reward and outcome.keys and not messages:
             check_alive(line, outcome, after)
         if outcome.delay is not None or not line.config.trigger:
             continue

@@ -1,6 +1,6 @@
 """Every configured topic's messages by time. Reading them consumes nothing."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -90,7 +90,8 @@ class Timeline:
 
     def floor(self, key: Key) -> Key:
         """The last barrier before a key."""
-        return next((each for each in reversed(self.barriers) if each < key), NEVER)
+        index = bisect_left(self.barriers, key)
+        return self.barriers[index - 1] if index else NEVER
 
     def opening(self, key: Key) -> Key:
         """The first state after that barrier, while it is recent. What is held must follow it."""
