@@ -21,7 +21,7 @@ ARROWS = "^>v<"
 MAX_CELLS = 1024
 
 
-class Outcome(NamedTuple):
+class Move(NamedTuple):
     cell: Cell
     reward: float
     terminated: bool
@@ -61,27 +61,27 @@ class World:
     def start(self) -> Cell:
         return divmod("".join(self.map).index("S"), self.shape[1])
 
-    def move(self, cell: Cell, direction: int) -> Outcome:
+    def move(self, cell: Cell, direction: int) -> Move:
         """What happens when the robot really goes in that direction."""
         row, column = cell[0] + MOVES[direction][0], cell[1] + MOVES[direction][1]
         inside = 0 <= row < len(self.map) and 0 <= column < len(self.map[0])
         match self.map[row][column] if inside else "#":
             case "#":
-                return Outcome(cell, self.step_reward, False, False)
+                return Move(cell, self.step_reward, False, False)
             case "G":
-                return Outcome((row, column), self.step_reward + self.goal_reward, True, False)
+                return Move((row, column), self.step_reward + self.goal_reward, True, False)
             case "X":
                 landing = (row, column) if self.stairwell_ends else self.start
-                return Outcome(landing, self.stairwell_reward, self.stairwell_ends, True)
+                return Move(landing, self.stairwell_reward, self.stairwell_ends, True)
             case _:
-                return Outcome((row, column), self.step_reward, False, False)
+                return Move((row, column), self.step_reward, False, False)
 
     def directions(self, action: int) -> list[tuple[int, float]]:
         """Where an action may go, with the probabilities."""
         sideways = [((action + turn) % 4, self.slip / 2) for turn in (1, -1) if self.slip]
         return [(action, 1 - self.slip), *sideways]
 
-    def step(self, cell: Cell, action: int, chance: random.Random) -> Outcome:
+    def step(self, cell: Cell, action: int, chance: random.Random) -> Move:
         if self.slip:
             action = chance.choices(*zip(*self.directions(action), strict=True))[0]
         return self.move(cell, action)

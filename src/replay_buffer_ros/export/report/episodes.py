@@ -15,14 +15,14 @@ _SMALLEST_GROUP = 5
 _BLOCK = 1 << 20
 
 
-class Episodes(NamedTuple):
+class WholeEpisodes(NamedTuple):
     numbers: Array
     lengths: Array
     returns: Array | None
     terminated: Array
 
 
-def whole_episodes(population: Population) -> Episodes:
+def whole_episodes(population: Population) -> WholeEpisodes:
     """Those that survive only as incidents are left out: they would make the past look bad."""
     view = population.view
     episodes = view.whole_episodes(view.retained - population.strata.excluded)
@@ -34,7 +34,7 @@ def whole_episodes(population: Population) -> Episodes:
             owners = starts.searchsorted(rows, "right") - 1
             returns += np.bincount(owners, view.read("reward", rows), len(starts))
     terminated = view.flags(ends - 1) & TERMINATED != 0
-    return Episodes(view.read("episode", starts), ends - starts, returns, terminated)
+    return WholeEpisodes(view.read("episode", starts), ends - starts, returns, terminated)
 
 
 def episode_charts(episodes: Episodes) -> list[Chart]:
@@ -46,7 +46,7 @@ def episode_charts(episodes: Episodes) -> list[Chart]:
     ]
 
 
-def _chart(title: str, episodes: Episodes, values: Array) -> Chart:
+def _chart(title: str, episodes: WholeEpisodes, values: Array) -> Chart:
     numbers, count = episodes.numbers, len(values)
     chart = Chart.around(title, _SIZE, numbers, values, whole_y=values.dtype.kind == "i")
     chart.caption = f"by episode; mean {values.mean():,.4g}"

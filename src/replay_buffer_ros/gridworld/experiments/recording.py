@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from replay_buffer_ros.gridworld.world import Cell, Outcome, World
+from replay_buffer_ros.gridworld.world import Cell, Move, World
 from replay_buffer_ros.store import ReplayBuffer
 
 COLLISION = "collision"
@@ -46,7 +46,7 @@ def scratch_buffer(**settings: Any) -> Iterator[ReplayBuffer]:
 
 def play_episode(
     world: World, act: Callable[[Cell], int], chance: random.Random, buffer: ReplayBuffer | None
-) -> Iterator[tuple[Cell, int, Outcome]]:
+) -> Iterator[tuple[Cell, int, Move]]:
     """Yield each step's cell, action and outcome, once the step is in the buffer."""
     cell = world.start
     if buffer is not None:
