@@ -13,7 +13,7 @@ from replay_buffer_ros.steps.advice import (
     straddle_advice,
 )
 from replay_buffer_ros.steps.items import LAST, SECOND
-from replay_buffer_ros.steps.levels import has_said_no
+from replay_buffer_ros.steps.levels import has_said_no, is_periodic
 from replay_buffer_ros.steps.observe import GAP, Moment
 from replay_buffer_ros.steps.series import Outcome
 from replay_buffer_ros.steps.timeline import NEARBY, Boundary, Timeline
@@ -136,7 +136,8 @@ def comes_with_each_state(line: Timeline, outcome: Outcome, key: Key) -> bool:
     share = _counts(outcome, [states[0], states[-1]])[0] / max(len(states) - 1, 1)
     if isinstance(spec, Reward):
         return 0.65 < share < 1.5 and spec.when_silent == "drop"
-    return 0.65 < share < 1.5 and len(states) > 8 and has_said_no(outcome, states[-1])
+    least = 0.65 if is_periodic(outcome, states[-1], 1) else 0.77  # or it may just change often
+    return least < share < 1.5 and len(states) > 8 and has_said_no(outcome, states[-1])
 
 
 def _run(line: Timeline, outcome: Outcome, key: Key) -> list[Key]:

@@ -91,6 +91,8 @@ def _max_age(line: Timeline, sensor: Values[Reading], key: Key) -> int:
     interval = line.interval(sensor, key)
     if sensor.newest(key)[0].latched and (interval or LAST) > SECOND:
         return LAST  # a goal or a map, not a sensor
+    if interval is None and line.config.trigger:  # it may be as slow as the trigger
+        return line.silence(key)
     return 5 * max(interval or SECOND // 5, line.period) // 2
 
 

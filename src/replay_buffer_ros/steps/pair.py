@@ -77,7 +77,8 @@ def _weigh(line: Timeline, step: Step) -> None:
     length = line.step_length(start.key) if line.config.trigger else line.period
     recent = line.commands.between((end.time - length, 0), end.key)
     only_opens = step.start.problem is not None and not (line.config.trigger and start.cause)
-    step.quiet = not recent if step.end.problem else only_opens
+    is_on = recent or (line.config.trigger and end.cause)
+    step.quiet = not is_on if step.end.problem else only_opens
     if any(each.blank and each.key in line.stops for each in (start, end)):
         step.lost = 0
     elif step.problem and step.problem.reason == GAP and not line.lockstep:

@@ -37,7 +37,7 @@ def whole_episodes(population: Population) -> WholeEpisodes:
     return WholeEpisodes(view.read("episode", starts), ends - starts, returns, terminated)
 
 
-def episode_charts(episodes: Episodes) -> list[Chart]:
+def episode_charts(episodes: WholeEpisodes) -> list[Chart]:
     series = {"Return": episodes.returns, "Length in steps": episodes.lengths}
     return [
         _chart(title, episodes, values)
