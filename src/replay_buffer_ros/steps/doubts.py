@@ -136,7 +136,7 @@ def comes_with_each_state(line: Timeline, outcome: Outcome, key: Key) -> bool:
     share = _counts(outcome, [states[0], states[-1]])[0] / max(len(states) - 1, 1)
     if isinstance(spec, Reward):
         return 0.65 < share < 1.5 and spec.when_silent == "drop"
-    least = 0.65 if is_periodic(outcome, states[-1], 1) else 0.77  # or it may just change often
+    least = 0.65 if is_periodic(outcome, states[-1], 1) else 0.69  # or it may just change often
     return least < share < 1.5 and len(states) > 8 and has_said_no(outcome, states[-1])
 
 
