@@ -59,6 +59,11 @@ class Arm:
     def by_event(self):
         return self.end not in ("flag", "service")
 
+    @property
+    def forgets_the_gripper(self):
+        """In the second take, which then has no whole action."""
+        return self.gripper and self.seed % 7 == 0
+
     def config(self):
         step = {"grid": {}, "by action": {"by": "action"}, "trigger": {"trigger": "x"}}[self.mode]
         delay = {"delay": 0} if self.mode == "trigger" else {}
@@ -112,7 +117,7 @@ class Arm:
             for k, at in enumerate(commands):
                 if not (self.pause and take == 1 and 3 <= k < 6):
                     send(at, "cmd", 1000 * take + k)
-                if self.gripper and k % 4 == 0:
+                if self.gripper and k % 4 == 0 and (take == 1 or not self.forgets_the_gripper):
                     send(at - 0.5, "grip", 1000 * take + k)
             over = commands[-1] + self.lag
             if self.reward == "sparse":
@@ -222,7 +227,7 @@ class Arm:
             assert reply.done(), "a call is not answered"
         missing = len(published.keys() - {-1, *stored})
         assert missing <= recording.dropped + tally.unused_commands, "commands are not counted"
-        if self.bumper == "dies":
+        if self.bumper == "dies" or self.forgets_the_gripper:
             return
         if self.timer is None:
             assert len(terminal) == len(ends), "an end is lost"

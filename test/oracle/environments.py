@@ -31,7 +31,7 @@ class Environment:
     late: tuple  # the topics that a slow node publishes
     lags: tuple  # its shortest and longest, in ms
     declared: bool
-    trouble: str | None  # a loss, an outage, a restart, a hiccup or a catch-up
+    trouble: str | None  # a loss, an outage, a restart, a hiccup, a catch-up, a hurry or stalls
     numbered: bool
     seed: int
 
@@ -48,7 +48,7 @@ class Environment:
     def is_clear(self):
         """Whether every step must be stored."""
         unsettled = self.late or (self.mode == "lockstep" and self.overtakes)
-        whole = not self.trouble and self.extra not in ("camera", "no final state")
+        whole = self.trouble in (None, "stalls") and self.extra not in ("camera", "no final state")
         fits = not self.late or self.lags[1] - self.lags[0] <= self.gap - (self.reset == "at once")
         return whole and fits and (self.declared or not unsettled) and self.mode != "grid"
 
@@ -154,10 +154,19 @@ class Environment:
                     send(at + 0.2 * self.spacing, "camera", episode)
                 elif self.extra == "camera" and not final:
                     send(at + 0.6 * self.gap, "camera", episode)
-                time += self.gap
+                is_hurried = self.trouble == "hurry" and state == 1000
+                time += 8 * self.spacing if is_hurried else self.gap
             pauses = {"at once": at + 4.2 * self.spacing, "in time": time, "pause": time + 1300}
             time = pauses[self.reset] + 1.5 * self.gap * (self.extra == "no final state")
-        return sorted(self._troubled(each, state) for each, state in sent)
+        ordered = sorted(self._troubled(each, state) for each, state in sent)
+        return list(self._stalled(ordered, chance)) if self.trouble == "stalls" else ordered
+
+    def _stalled(self, messages, chance):
+        """A simulator on a busy machine may be held up between any two messages."""
+        late = 0
+        for each in messages:
+            late += round(chance.uniform(0, 15) * MS) * (chance.random() < 0.3)
+            yield each._replace(time=each.time + late)
 
     def _troubled(self, sent, state):
         at, topic = self.troubled_state, ("state", "action", *OUTCOMES)[self.seed % 5]
@@ -223,8 +232,9 @@ class Environment:
         hits = [state for state in passed if self.collides(state)]
         if self.flags == "on change" and len(hits) < len(passed):  # a release's step is not flagged
             hits = [state for state in hits if not self.collides(self._before(state))]
-        # A release just before a quick reset could be either state's, and counts as the reset's.
+        # A late release that a quick reset overtakes could be either state's.
         unclear = final and self.reset == "at once" and self.flags == "on change" and not hits
+        unclear &= "collision" in self.late
         assert bool(row.events) == bool(hits) or (unclear and self.collides(row.state)), "the event"
         assert row.terminated == final, "the end"
         assert row.others in ((), (row.state // 1000,)), "an image from before the reset"

@@ -51,7 +51,7 @@ RULES = {
     "thinning keeps the final state": ("trigger", "if is_near and", "if False and"),
     "thinning keeps the reset state": ("trigger", "return opening or (since", "return (since"),
     "thinning keeps the answered states": ("trigger", "    if paced:", "    if False:"),
-    "a silent trigger is a gap": ("trigger", "line.silence(ahead)", "LAST // 2"),
+    "a silent trigger is a gap": ("trigger", "line.silence(ahead)", "50 * 10**9"),
     "a grid's action may be in force": ("actions", "past[0].key > seen", "False"),
     "no command outlasts an end": (
         "actions",
@@ -107,6 +107,11 @@ RULES = {
         "pair",
         "if is_last and _is_the_resets(",
         "if False and _is_the_resets(",
+    ),
+    "a release that trails its state is the final state's": (
+        "pair",
+        " or not _leads(line, flag.newest(after)[0])",
+        "",
     ),
     "a level ends with its publisher": ("intake", "if orphaned and", "if False and"),
     "a new publisher is a restart": ("intake", "line.barriers.append(key)", "pass"),

@@ -13,6 +13,7 @@ RATES = {
     "lockstep": (10, 100, 500),
     "grid": (10, 20, 50, 10.03),
 }
+TROUBLES = ("loss", "outage", "restart", "hiccup", "catch-up", "hurry", "stalls")
 SEEDS = st.integers(0, 10**6)
 
 
@@ -35,7 +36,7 @@ def environments(draw):
         flags=one_of("always", "when true", "on change"),
         extra=one_of(None, None, None, "bonus", "camera", "no final state", "no reward"),
         late=(), lags=(0, 0), declared=one_of(False, True),
-        trouble=one_of(None, None, None, "loss", "outage", "restart", "hiccup", "catch-up"),
+        trouble=one_of(None, None, None, None, *TROUBLES),
         numbered=one_of(True, False), seed=draw(SEEDS),
     )  # fmt: skip
     if mode in ("trigger", "thinned") and hz <= 50 and one_of(False, True):
@@ -99,10 +100,11 @@ def _with_clear_ends(robot):
 def _noticeable(robot):
     """Leave out the troubles that leave no trace, or that belie the config."""
     lost, blind = robot.trouble in ("loss", "outage"), not robot.numbered
+    loses_a_reward = robot.trouble == "outage" or robot.seed % 5 == 2
     unnoticed = {
         "trigger": False,
         # Another command or flag stands in for a lost one, and only rewards add up over states.
-        "thinned": lost and blind and (robot.trouble == "loss" or robot.extra == "no reward"),
+        "thinned": lost and blind and (robot.extra == "no reward" or not loses_a_reward),
         # Time says nothing here, unless the pace is steady.
         "lockstep": robot.trouble in ("hiccup", "catch-up")
         or (lost and blind and (robot.trouble, robot.hz, robot.declared) != ("outage", 10, False)),
@@ -113,6 +115,10 @@ def _noticeable(robot):
         robot.latency > 4 * robot.spacing or bool(robot.extra)
     )
     unnoticed |= robot.trouble == "catch-up" and robot.overtakes and robot.flags != "always"
+    unnoticed |= robot.trouble == "stalls" and not (robot.mode == "lockstep" and robot.numbered)
+    unnoticed |= robot.trouble == "hurry" and (
+        robot.mode != "trigger" or robot.latency != 3.5 * robot.spacing or bool(robot.extra)
+    )
     return replace(robot, trouble=None) if unnoticed else robot
 
 

@@ -82,6 +82,15 @@ def test_all_orders_give_the_same_rows(bench, pace, answer_after, sparse, shuffl
     assert not recording.dropped
 
 
+@pytest.mark.parametrize("longest_stall", [0.001, 0.03])
+def test_in_lockstep_no_stall_makes_a_final_no_pass_for_the_resets(bench, longest_stall):
+    chance, time, messages = random.Random(0), 100, []
+    for _, topic, message in episodes(ORDERS * 3, 0, answer_after=3):
+        time += 1e-5 + chance.uniform(0, longest_stall) * (chance.random() < 0.2)
+        messages.append((time, topic, flag(not message.data) if topic == "collision" else message))
+    assert bench(step={"rate": None}).play(messages).rows()["collision"] == [True, False] * 144
+
+
 @pytest.mark.parametrize("pace", ["lockstep", "slow lockstep"])
 def test_in_lockstep_an_answer_in_the_middle_of_a_burst_is_dropped_and_named(bench, pace):
     for order in (each for each in ORDERS if each[-1] != "state"):

@@ -1,5 +1,6 @@
 """What the robot saw at an instant."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, takewhile
@@ -78,11 +79,17 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
 
 def _trails(line: Timeline, sensor: Values[Reading], message: Message, end: Key) -> bool:
     """Whether it is the final state's, from a sensor that comes just after each state."""
-    if sensor.topic == line.states.topic or not end < message.key <= (end[0] + line.burst, LAST):
+    if sensor.topic == line.states.topic or end == NEVER or message.key <= end:
         return False
-    reach, earlier = line.reach(line.states, end), sensor.keys[: sensor.keys.index(message.key)]
-    leads = earlier and earlier[-1][0] >= end[0] - reach
-    return message.time - end[0] <= reach and not leads
+    reach = line.reach(line.states, end)
+    since, until = (end[0] - reach, 0), (end[0] + reach, LAST)
+    if line.lockstep:  # where time says nothing
+        since, until = (
+            max([NEVER, *(m.key for m in line.commands.newest(end))]),
+            line.opening(message.key),
+        )
+    index = bisect_left(sensor.keys, message.key)
+    return message.key <= until and not (index and sensor.keys[index - 1] >= since)
 
 
 def _max_age(line: Timeline, sensor: Values[Reading], key: Key) -> int:

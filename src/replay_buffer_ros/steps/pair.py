@@ -14,7 +14,7 @@ from replay_buffer_ros.steps.items import LAST
 from replay_buffer_ros.steps.levels import check_alive, holds, is_periodic
 from replay_buffer_ros.steps.observe import GAP, Moment
 from replay_buffer_ros.steps.series import Outcome, Series
-from replay_buffer_ros.steps.timeline import Timeline
+from replay_buffer_ros.steps.timeline import Boundary, Timeline
 from replay_buffer_ros.steps.windows import cut
 from replay_buffer_ros.store import Array
 
@@ -172,17 +172,21 @@ def _final_and_reset(line: Timeline, end: Moment, until: Key) -> tuple[Key, Mess
 
 def _is_the_resets(line: Timeline, step: Step, heard: Heard, flag: Outcome) -> bool:
     """Whether a level was released only with the reset state, and so held to the episode's end."""
-    _, until, (release, *_) = heard[flag]
-    final, reset = _final_and_reset(line, step.end, until)
-    if reset is None or release.key < final:
+    after, until, (release, *_) = heard[flag]
+    (final, reset), reward = _final_and_reset(line, step.end, until), line.reward
+    if reset is None or not final < release.key < reset.key:
+        return reset is not None and release.key > reset.key
+    if reward is None or flag.delay is not None or not _leads(line, flag.newest(after)[0]):
         return False
-    due = len(line.states.between(step.start.at.key, final))
-    reach, reward = line.reach(line.states, final), line.reward
-    line.need(burst_end := (reset.time + reach, LAST))
-    is_rated = reward is not None and len(reward.between(heard[reward][0], burst_end)) > due
-    quick = reset.time - final[0] <= 2 * reach
-    is_nearer = line.lockstep and 2 * release.time > final[0] + reset.time
-    return (quick or is_nearer) and (is_rated or release.key > reset.key)
+    rewards = reward.between(heard[reward][0], cut(line, reward, Boundary(reset.key, reset)))
+    return len(rewards) > len(line.states.between(step.start.at.key, final))  # it has a burst
+
+
+def _leads(line: Timeline, report: Message) -> bool:
+    """Whether it came before the state that it reports on."""
+    lag, lead = line.lag(report.time)
+    answers = line.commands.between((report.time - lag, LAST), report.key)
+    return bool(answers) if line.lockstep else lead < lag
 
 
 def _without_the_resets(

@@ -122,7 +122,7 @@ class Timeline:
             return None
         if gaps[len(gaps) * 3 // 5] == 0:  # the clock is coarser than the topic
             return sum(gaps) // len(gaps)
-        return gaps[(3 * len(gaps) - 1) // 4]
+        return gaps[3 * (len(gaps) - 1) // 4]
 
     def is_steady(self, series: Series, key: Key) -> bool:
         gaps = self.gaps(series, key)

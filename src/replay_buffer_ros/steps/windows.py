@@ -62,11 +62,9 @@ def _in_lockstep(line: Timeline, outcome: Outcome, state: Key) -> Key:
     answer, time = line.commands.after(state), state[0] + PATIENCE
     since = next((each.key for each in line.commands.newest(state)), state)
     brief = line.bounded(state, state[0] + nanoseconds(line.config.step.lateness))
-    if all(
-        each.between(since, brief)
-        for each in line.outcomes
-        if each.newest(state, 1) or each is line.reward
-    ):
+    is_first = len(line.commands.newest(state, 2)) < 2  # so any topic may be yet to speak
+    due = (o for o in line.outcomes if is_first or o is line.reward or o.newest(state))
+    if all(each.between(since, brief) for each in due):
         time = brief[0]
     if outcome.delay == LAST:
         return _before_next_state(line, state, time)
