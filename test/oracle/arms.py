@@ -38,8 +38,9 @@ class Arm:
     pause: bool  # the policy leaves out three commands in the middle of the first take
     gripper: bool  # a second part of the action, which is held
     bumper: str | None  # how it publishes, or fails to
-    reward: str | int  # computed, sparse, or the phase of its timer in ms
+    reward: str | int  # computed, sparse, held, or the phase of its timer in ms
     jitter: float
+    mishap: str | None  # in the first take: the sensor fails for a while, or no end comes
     numbered: bool
     seed: int
 
@@ -81,6 +82,7 @@ class Arm:
         rewards = {
             "computed": {"expression": "success"} if events else None,
             "sparse": {"topic": "reward", "when_silent": "zero", **delay},
+            "held": {"topic": "reward", "when_silent": "hold", **delay},
         }
         if self.bumper:
             events["bump"] = {"topic": "bump", **({} if self.bumper == "stream" else delay)}
@@ -119,7 +121,14 @@ class Arm:
                     send(at, "cmd", 1000 * take + k)
                 if self.gripper and k % 4 == 0 and (take == 1 or not self.forgets_the_gripper):
                     send(at - 0.5, "grip", 1000 * take + k)
+            if self.reward == "held":
+                send(commands[take - 1 : take + 1][-1] + 10, "reward", take)
             over = commands[-1] + self.lag
+            time += 100 * (length + 7 + round(self.lag / 100))
+            if (self.mishap, take) == ("no end", 1):
+                if self.seed % 2:
+                    send(commands[-1] + 15, "/end", "")
+                continue
             if self.reward == "sparse":
                 send(over - 0.01, "reward", 1)
             send(over, *ENDS[self.end])
@@ -129,10 +138,10 @@ class Arm:
                 send(over + self.homing + 100 * k, "cmd", -1)
             if level:
                 send(over + 250, level, False)
-            time += 100 * (length + 7 + round(self.lag / 100))
         for topic, hz in (("x", self.hz), ("lidar", self.lidar)):
             for at in timer(hz, chance.uniform(2, 1000 / hz), time) if hz else ():
-                send(at, topic, round(at, 3))
+                if not (self.mishap == "outage" and topic == "x" and 700 < at < 1400):
+                    send(at, topic, round(at, 3))
         for n, at in enumerate(timer(10, 100 + self.timer, time) if self.timer is not None else ()):
             send(at, "reward", n + 1)
         for at, *rest in self._bumps(timer, time):
@@ -172,11 +181,14 @@ class Arm:
         times = [[each.time for each in sensor] for sensor in sensors]
         published = {each.value: each.time for each in commands}
         ends = [1000 * take + length - 1 for take, length in enumerate(self.commands, 1)]
+        ends = ends[self.mishap == "no end" :]
         for row, take in zip(rows, recording.takes, strict=True):
             assert row.action > 0, "homing"
             assert take == row.action // 1000, "the take"
             for sensor, at, seen in zip(sensors, times, (row.state, *row.others), strict=False):
                 assert seen == sensor[bisect_right(at, row.start) - 1].value, "the observation"
+            assert ms(row.start) - row.state < 260, "a stale observation"
+            assert ms(row.end) - ms(row.start) < 510, "it spans an outage"
             assert row.state <= row.next_state <= ms(row.end) + 1, "the next observation"
             assert row.state < ms(published[row.action]) <= ms(row.end), "the action"
             # Unless steps are by action, the last command may fall in no step, and is then counted.
@@ -195,7 +207,9 @@ class Arm:
         self._check_counts(recording, published, ends)
 
     def _check_reward(self, row):
-        if self.timer is None:
+        if self.reward == "held":
+            assert row.reward == row.action // 1000, "a reward outlasts its take"
+        elif self.timer is None:
             has_reward = self.by_event or self.reward == "sparse"
             assert row.reward == (row.terminated if has_reward else None), "the reward"
         elif not row.terminated:
@@ -225,9 +239,18 @@ class Arm:
         assert len(terminal) + recording.lost_ends == len(ends), "an end is lost silently"
         for reply in recording.replies:
             assert reply.done(), "a call is not answered"
+        assert self.bumper == "dies" or "silent flag" not in tally.dropped, "a live flag is doubted"
         missing = len(published.keys() - {-1, *stored})
-        assert missing <= recording.dropped + tally.unused_commands, "commands are not counted"
-        if self.bumper == "dies" or self.forgets_the_gripper:
+        cut_short = 2 * (self.mishap == "no end")  # a step that a call cuts is no drop
+        assert missing - cut_short <= recording.dropped + tally.unused_commands, (
+            "commands are not counted"
+        )
+        if (
+            self.bumper == "dies"
+            or self.forgets_the_gripper
+            or self.mishap
+            or self.reward == "held"
+        ):
             return
         if self.timer is None:
             assert len(terminal) == len(ends), "an end is lost"

@@ -126,7 +126,7 @@ class Environment:
 
     def messages(self):
         chance, sent, latest, unique = random.Random(self.seed), [], {}, count()
-        time = chance.uniform(0, 100)
+        time = chance.uniform(35, 45) if self.extra == "no final state" else chance.uniform(0, 100)
 
         def send(at, topic, value):
             latest[topic] = at = max(at, latest.get(topic, at))

@@ -46,8 +46,8 @@ RULES = {
         "Boundary((start.time + usual, LAST))",
         "Boundary((start.time + usual, LAST), blank=True)",
     ),
-    "a fast trigger is thinned": ("trigger", "interval >= 0.85 * period", "True"),
-    "a slow trigger is not thinned": ("trigger", "interval >= 0.85 * period", "False"),
+    "a fast trigger is thinned": ("trigger", "line.is_fast(interval)", "False"),
+    "a slow trigger is not thinned": ("trigger", "line.is_fast(interval)", "True"),
     "thinning keeps the final state": ("trigger", "if is_near and", "if False and"),
     "thinning keeps the reset state": ("trigger", "return opening or (since", "return (since"),
     "thinning keeps the answered states": ("trigger", "    if paced:", "    if False:"),
@@ -178,8 +178,8 @@ RULES = {
     ),
     "an end may follow the last allowed step": (
         "episodes",
-        "if (is_full and goes_on) or",
-        "if is_full or",
+        "elif is_full and goes_on:",
+        "elif is_full:",
     ),
     "a call waits for the step of an end": (
         "assembler",
@@ -198,6 +198,19 @@ RULES = {
         "            self._reporter.drop(reason, detail, count)",
         "            pass",
     ),
+    "a grid's last step needs a new observation": (
+        "doubts",
+        "if start.messages == end.messages and",
+        "if False and",
+    ),
+    "a stale observation is dropped": ("observe", "if at.time - newest.time > age:", "if False:"),
+    "no held reward outlasts an end": ("pair", "if held and held[0].time >", "if held or 0 >"),
+    "a start within a take begins a new one": (
+        "episodes",
+        "if started is not None and not end and",
+        "if False and",
+    ),
+    "an operator's end is an end": ("episodes", "insort(self._line.barriers, (time, 0))", "pass"),
     "time between takes is not counted": (
         "episodes",
         "elif step.lost and not self._resting and",

@@ -82,7 +82,9 @@ def _overtaking(robot):
 def _with_clear_ends(robot):
     if robot.mode in ("lockstep", "grid") and robot.reset == "at once":
         robot = replace(robot, answers_final=False)  # or that answer would be the reset's
-    if robot.mode == "grid" and robot.extra != "bonus":  # only a reward shows a grid its bursts
+    if (robot.mode, robot.extra) == ("grid", "no final state"):  # and no tick within a burst
+        robot = replace(robot, spacing=0.05, jitter=0, reset="pause")
+    elif robot.mode == "grid" and robot.extra != "bonus":  # only a reward shows a grid its bursts
         robot = replace(robot, extra=None)
     if (robot.mode, robot.extra, robot.flags) == ("thinned", "no reward", "when true"):
         robot = replace(robot, flags="always")  # or they might pass for a sensor in contact
@@ -100,11 +102,14 @@ def _with_clear_ends(robot):
 def _noticeable(robot):
     """Leave out the troubles that leave no trace, or that belie the config."""
     lost, blind = robot.trouble in ("loss", "outage"), not robot.numbered
-    loses_a_reward = robot.trouble == "outage" or robot.seed % 5 == 2
+    if (robot.mode, robot.trouble, blind) == ("thinned", "loss", True):
+        robot = replace(robot, seed=robot.seed // 5 * 5 + 2)  # so that it is a reward
+    if robot.trouble == "hurry":  # the answer still follows the whole burst
+        robot = replace(robot, latency=3.5 * robot.spacing)
     unnoticed = {
         "trigger": False,
         # Another command or flag stands in for a lost one, and only rewards add up over states.
-        "thinned": lost and blind and (robot.extra == "no reward" or not loses_a_reward),
+        "thinned": lost and blind and robot.extra == "no reward",
         # Time says nothing here, unless the pace is steady.
         "lockstep": robot.trouble in ("hiccup", "catch-up")
         or (lost and blind and (robot.trouble, robot.hz, robot.declared) != ("outage", 10, False)),
@@ -116,9 +121,7 @@ def _noticeable(robot):
     )
     unnoticed |= robot.trouble == "catch-up" and robot.overtakes and robot.flags != "always"
     unnoticed |= robot.trouble == "stalls" and not (robot.mode == "lockstep" and robot.numbered)
-    unnoticed |= robot.trouble == "hurry" and (
-        robot.mode != "trigger" or robot.latency != 3.5 * robot.spacing or bool(robot.extra)
-    )
+    unnoticed |= robot.trouble == "hurry" and (robot.mode != "trigger" or bool(robot.extra))
     return replace(robot, trouble=None) if unnoticed else robot
 
 
@@ -136,9 +139,15 @@ def arms(draw):
         pause=one_of(False, True), gripper=one_of(False, True),
         bumper=one_of(None, "periodic", "on change", "first press", "in contact", "dies",
                       "restarts", "stream"),
-        reward=one_of("computed", "computed", "sparse", 0, 8, 50), jitter=one_of(0, 1),
+        reward=one_of("computed", "computed", "sparse", "held", 0, 8, 50), jitter=one_of(0, 1),
+        mishap=one_of(None, None, None, "outage", "no end"),
         numbered=one_of(True, False), seed=draw(SEEDS),
     )  # fmt: skip
+    if robot.mishap:  # long enough to recover, and for a second start to be no repeat
+        robot = replace(robot, commands=(16, robot.commands[1]), pause=False)
+        robot = replace(robot, bumper="periodic" if robot.mishap == "no end" else None)
+    if robot.reward == "held":
+        robot = replace(robot, commands=(robot.commands[0], 5))
     if robot.mode != "grid" and not isinstance(robot.reward, str):
         robot = replace(robot, reward="computed")
     if robot.end == "computed":  # which is seen only at a step's end

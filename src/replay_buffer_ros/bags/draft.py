@@ -1,13 +1,12 @@
 """Guess a config from a bag's topics. The user has the last word, so guesses are commented."""
 
-import json
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from replay_buffer_ros.bags.survey import TopicSurvey, flag_fields
 from replay_buffer_ros.bags.timing import drafted_delay, drafted_hold
+from replay_buffer_ros.config.flow import flow
 from replay_buffer_ros.signals.fields import numbers
 
 _RATE = 10
@@ -87,7 +86,7 @@ def _default_outcomes(topics: dict[str, TopicSurvey]) -> list[str]:
                 "hold": drafted_hold(topic) if is_event else None,
             }
             if any(each is not None for each in keys.values()):
-                entries[name] = f"{name}: {_flow({'topic': name, **keys})}"
+                entries[name] = f"{name}: {flow({'topic': name, **keys})}"
     lines = [entries.pop("reward")] if "reward" in entries else []
     lines += [f"events: {{{entries.pop('collision')}}}"] if "collision" in entries else []
     return lines + [f"episode: {{{', '.join(entries.values())}}}"] * bool(entries)
@@ -164,19 +163,6 @@ def _keys(topics: Sequence[TopicSurvey]) -> dict[str, str]:
     return keys
 
 
-def _flow(values: dict[str, Any]) -> str:
-    def text(value: Any) -> str:
-        if isinstance(value, list):
-            return f"[{', '.join(map(text, value))}]"
-        if value == math.inf:
-            return ".inf"
-        plain = not isinstance(value, str) or re.fullmatch(r"[A-Za-z/][\w/.]*", value)
-        return str(value) if plain else json.dumps(value)
-
-    given = (f"{key}: {text(value)}" for key, value in values.items() if value not in (None, []))
-    return "{" + ", ".join(given) + "}"
-
-
 def _signal(topic: TopicSurvey) -> dict[str, Any]:
     kind, samples = _kind(topic), topic.samples
     values: dict[str, Any] = {"topic": topic.name, "fields": _OBSERVATION_FIELDS.get(kind)}
@@ -199,7 +185,7 @@ def _observation(topic: TopicSurvey) -> str:
         values["resize"] = [84, 84]
     # Long enough for this topic's usual hiccups, too short to bridge a dropout.
     age = max(2.5 * topic.interval, min(1.5 * topic.long_interval, 0.5), 2.5 / _RATE)
-    return _flow(values | {"max_age": round(float(age), 2)})
+    return flow(values | {"max_age": round(float(age), 2)})
 
 
 def _action(topic: TopicSurvey) -> str:
@@ -210,10 +196,10 @@ def _action(topic: TopicSurvey) -> str:
     # Slower than the steps, or only on a key press: the robot keeps the last command.
     holds = topic.count < 3 or topic.longest_gap > 1 / _RATE or topic.coverage < 0.95
     advice = "  # add `timeout: SECONDS` if the robot stops by itself" if holds else ""
-    return _flow(values | {"when_silent": "hold" if holds else None}) + advice
+    return flow(values | {"when_silent": "hold" if holds else None}) + advice
 
 
 def _event(topic: TopicSurvey) -> str:
-    return _flow(
+    return flow(
         {"topic": topic.name, "fields": flag_fields(topic.type), "hold": drafted_hold(topic)}
     )

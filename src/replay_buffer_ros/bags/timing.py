@@ -6,7 +6,7 @@ from bisect import bisect_right
 from replay_buffer_ros.bags.survey import TopicSurvey
 from replay_buffer_ros.config.models import Stepping
 from replay_buffer_ros.steps.items import nanoseconds
-from replay_buffer_ros.steps.lags import delay_for, is_stray, lags_of, usual_gap
+from replay_buffer_ros.steps.lags import delay_for, is_habit, is_stray, lags_of, usual_gap
 
 
 def drafted_delay(trigger: TopicSurvey, topic: TopicSurvey, is_event: bool) -> float | None:
@@ -17,7 +17,7 @@ def drafted_delay(trigger: TopicSurvey, topic: TopicSurvey, is_event: bool) -> f
     for time in times:
         index = bisect_right(states, time)
         strays += is_stray(time - states[index - 1], states[index] - time, burst, interval)
-    if 16 * strays <= len(times):
+    if not is_habit(strays, len(times)):
         return None
     lags = lags_of(states, times)
     if is_event and (len(lags) < len(states) // 2 or max(lags) - min(lags) > interval):

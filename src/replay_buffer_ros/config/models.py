@@ -362,6 +362,16 @@ class Config(Section):
             found["events.intervention"] = self.intervention.control
         return {key: each for key, each in found.items() if each and each.topic}
 
+    def place_of(self, outcome: str) -> list[str]:
+        """The keys under which one of `outcomes` stands in the file."""
+        if self.intervention and outcome == "events.intervention":
+            return ["intervention", "control"]
+        return (
+            outcome.split(".", 1)
+            if outcome.startswith(("events.", "reward"))
+            else ["episode", outcome]
+        )
+
     def delay_of(self, outcome: Reward | Event | Flag) -> float | None:
         """In seconds. Infinity is until the next state, and None leaves it to the rules."""
         by_order = {"auto": None, "before_state": 0, "after_state": math.inf}[self.step.outcome]

@@ -82,10 +82,13 @@ class Recorder:
         self.tally.count_step(
             new_episode, not set(step.start.messages).isdisjoint(step.end.messages)
         )
-        self._count_commands(step)
+        self._count_commands(step, new_episode)
 
-    def _count_commands(self, step: Step) -> None:
-        is_new = step.command not in (step.start.at.key, self._last_command)
+    def _count_commands(self, step: Step, new_episode: bool) -> None:
+        start = step.start.at.key
+        is_new = step.command not in (start, self._last_command)
+        if new_episode and (step.command or start) < start:  # no stored step has counted it
+            is_new = False
         self.tally.unused_commands += step.commands - is_new
         self._last_command = step.command or NEVER
         self._commands += step.commands

@@ -31,3 +31,8 @@ class Message:
             except Exception as error:  # each middleware and bag format has its own types
                 raise UnusableError(f"cannot decode a message: {error}") from None
         return self.payload
+
+    @property
+    def just_before(self) -> Key:
+        """The key between this message and all earlier ones."""
+        return self.time, self.key[1] - 1

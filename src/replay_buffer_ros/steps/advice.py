@@ -1,15 +1,16 @@
 """The config lines that settle what is ambiguous. Statistics advise here, and place nothing."""
 
 import cmath
-import json
 from contextlib import suppress
+from typing import Any
 
+from replay_buffer_ros.config.flow import flow
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.message import Key
 from replay_buffer_ros.steps.items import LAST, SECOND, Reporter
 from replay_buffer_ros.steps.lags import delay_for, lags_of, usual_gap
 from replay_buffer_ros.steps.series import HISTORY, Outcome, Series
-from replay_buffer_ros.steps.timeline import NEARBY, NotYetError, Timeline
+from replay_buffer_ros.steps.timeline import NEARBY, PATIENCE, NotYetError, Timeline
 
 _ENOUGH = 8  # messages to judge a topic by
 
@@ -22,21 +23,13 @@ class AmbiguousError(UnusableError):
         self.subject = subject
 
 
-def _line(outcome: Outcome, **added: float) -> str:
+def _line(line: Timeline, outcome: Outcome, **added: float) -> str:
     """The topic's entry in the config, with more keys."""
-    values = outcome.spec.model_dump(exclude_defaults=True) | added
-    text = "{" + ", ".join(f"{key}: {_yaml(value)}" for key, value in values.items()) + "}"
-    section, _, name = outcome.label.rpartition(".")
-    section = section or ("" if name == "reward" else "episode")
-    return f"`{section}: {{{name}: {text}}}`" if section else f"`{name}: {text}`"
-
-
-def _yaml(value: object) -> str:
-    return (
-        json.dumps(value)
-        if isinstance(value, list)
-        else str(value).replace("inf", ".inf", isinstance(value, float))
-    )
+    entry: dict[str, Any] = outcome.spec.model_dump(exclude_defaults=True) | added
+    section, *keys = line.config.place_of(outcome.label)
+    for key in reversed(keys):
+        entry = {key: entry}
+    return f"`{section}: {flow(entry)}`"
 
 
 def _history(line: Timeline, outcome: Outcome) -> tuple[list[int], list[int]]:
@@ -49,15 +42,15 @@ def delay_advice(line: Timeline, outcome: Outcome, key: Key, habit: bool) -> str
     opening = f"{outcome.label}: {outcome.topic}"
     found = lags_of(states, times) if habit else [line.lag(key[0])[0]]
     if not found:
-        return f"{opening} runs apart from the states; write {_line(outcome, delay=0)}"
+        return f"{opening} runs apart from the states; write {_line(line, outcome, delay=0)}"
     return (
         f"{opening} came up to {max(found) / 1e6:.0f} ms after a state, so it could belong to "
-        f"either step; {_choice(outcome, found, usual_gap(states))}"
+        f"either step; {_choice(line, outcome, found, usual_gap(states))}"
     )
 
 
-def _choice(outcome: Outcome, found: list[int], interval: int) -> str:
-    entry = _line(outcome, delay=delay_for(found, interval))
+def _choice(line: Timeline, outcome: Outcome, found: list[int], interval: int) -> str:
+    entry = _line(line, outcome, delay=delay_for(found, interval))
     return f"if it reports on that state, write {entry}, or else a delay of 0"
 
 
@@ -76,7 +69,7 @@ def straddle_advice(line: Timeline, reward: Outcome) -> str:
     delay = (cmath.phase(sum(turns)) / (2 * cmath.pi) + 0.5) * line.period / 1e9
     return (
         f"reward: {reward.topic} comes now before the tick and now after it; "
-        f"write {_line(reward, delay=round(delay, 3))}"
+        f"write {_line(line, reward, delay=round(delay, 3))}"
     )
 
 
@@ -112,7 +105,7 @@ def _steady_lag(line: Timeline, outcome: Outcome, key: Key) -> str | None:
     if line.config.trigger and outcome not in line.events.values():  # or its steps are dropped
         return None
     interval = line.interval(line.states, key) or 0
-    if interval < 0.85 * line.period and not line.keeps_pace(outcome, key, interval):
+    if line.is_fast(interval) and not line.keeps_pace(outcome, key, interval):
         return None
     lags = [(time, line.lag(time)[0]) for time, _ in outcome.keys[-NEARBY:] if time <= key[0]]
     found = [lag for _, lag in lags if lag < LAST]
@@ -123,7 +116,7 @@ def _steady_lag(line: Timeline, outcome: Outcome, key: Key) -> str | None:
     return (
         f"{outcome.label}: {outcome.topic} always comes {min(found) / 1e6:.0f} to "
         f"{max(found) / 1e6:.0f} ms after a state, and counts in the step in progress; "
-        f"{_choice(outcome, found, interval)}"
+        f"{_choice(line, outcome, found, interval)}"
     )
 
 
@@ -145,15 +138,15 @@ def _missing_release(line: Timeline, flag: Outcome, key: Key) -> str | None:
     if len(said) < 2 or key[0] - said[-1].time > 3 * SECOND:
         return None
     seconds = (said[-1].time - said[-2].time) / 1e9
-    if values == [True, False] and seconds > 5:
+    if values == [True, False] and seconds > PATIENCE / SECOND:
         return (
             f"{flag.label}: {flag.topic} publishes on change, so its first press, of "
-            f"{seconds:.1f} s, is flagged too briefly; write {_line(flag, hold=float('inf'))}"
+            f"{seconds:.1f} s, is flagged too briefly; write {_line(line, flag, hold=float('inf'))}"
         )
     if values == [False, True, True] and seconds > 2:
         return (
             f"{flag.label}: {flag.topic} said yes twice in {seconds:.1f} s, and counts as set in "
-            f"between; if each is a single event, write {_line(flag, hold=0)}"
+            f"between; if each is a single event, write {_line(line, flag, hold=0)}"
         )
     return None
 

@@ -60,7 +60,7 @@ def _end_before(line: Timeline, start: Boundary, regular: Boundary) -> Boundary 
     """By the next tick or command the robot may have been reset, so an end cuts its step short."""
     found = []
     for flag in () if start.final or start.blank else line.enders:
-        delay = flag.delay or 0
+        delay = flag.lag
         line.need(until := (regular.time + delay + line.burst, LAST))
         for yes in flag.yeses((start.time + delay, start.key[1]), until)[:1]:
             finals = [final_key(line, each, yes.key, delay) for each in line.sensors]

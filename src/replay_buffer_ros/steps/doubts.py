@@ -13,6 +13,7 @@ from replay_buffer_ros.steps.advice import (
     straddle_advice,
 )
 from replay_buffer_ros.steps.items import LAST, SECOND
+from replay_buffer_ros.steps.lags import is_habit
 from replay_buffer_ros.steps.levels import has_said_no, is_periodic
 from replay_buffer_ros.steps.observe import GAP, Moment
 from replay_buffer_ros.steps.series import Outcome
@@ -70,7 +71,7 @@ def check_timing(
     line.need((nearby[-1][0] + line.burst, LAST))
     usual = line.interval(line.states, end.key) or 0
     count = sum(line.is_stray(time, usual) for time, _ in nearby)
-    habit = count > max(1, len(nearby) // 16)
+    habit = is_habit(count, len(nearby))
     for each in heard:
         within = is_reward and second.key < each.key < end.key  # where it changes no sum
         stray = not within and line.is_stray(each.time, usual)
@@ -115,7 +116,7 @@ def check_count(
     if not by_state or is_plain or not comes_with_each_state(line, reward, end.key):
         return
     reach, ahead = line.reach(line.states, end.key), line.nearby(line.states, end.key)[-1]
-    delay = (reward.delay or 0) % LAST or reach
+    delay = reward.lag or reach
     line.need((ahead[0] + delay, LAST))
     earlier = [Boundary(key) for key in _run(line, reward, start.key)[-2:]]
     before = _counts(reward, [cut(line, reward, each) for each in earlier])

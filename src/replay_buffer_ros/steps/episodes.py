@@ -82,7 +82,9 @@ class Episodes:
         started, stored = self._started(step, end), False
         goes_on = step.command is not None and step.command <= (end or EVER)
         is_full = self.held and self.held.ends  # at max_steps, where an end may still follow
-        if (is_full and goes_on) or (started is not None and not end and not self.awaiting_start):
+        if started is not None and not end and not self.awaiting_start:
+            self._abandon(started)
+        elif is_full and goes_on:
             self._close()
         if self.paused or min(step.start.at.key, step.command or EVER)[0] < self._from:
             self._protect(() if self.paused else rising)
@@ -225,6 +227,12 @@ class Episodes:
             self._reporter.warn("lost end", "an episode ended, but its last step is not stored")
         return stored
 
+    def _abandon(self, time: int) -> None:
+        """End the take where it stands. The robot may be reset, as after any other end."""
+        if not self._resting:
+            insort(self._line.barriers, (time, 0))
+        self._close()
+
     def _close(self) -> bool:
         stored = self._release()
         self._break()
@@ -294,11 +302,14 @@ class Episodes:
         elif call.verb == "mark":
             self._reply(call, partial(self._sink.mark, call.event))
         else:
-            self._reply(call, partial(self._switch, call))
+            self._reply(call, partial(self._switch, call, key))
 
-    def _switch(self, call: Control) -> str:
+    def _switch(self, call: Control, key: Key) -> str:
         waiting_since, is_empty = self._from, not (self.held or self._take_steps)
-        self._close()
+        if call.verb in ("pause", "resume"):
+            self._close()
+        else:
+            self._abandon(key[0])
         if call.verb == "discard":
             if is_empty:
                 raise NotReadyError("the take has ended, and it has no stored step to discard")

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from replay_buffer_ros.steps.items import LAST, SECOND
 
+SAME_PACE = 0.85  # of an interval: a topic with a shorter one is faster
 _MARGIN = SECOND // 100
 
 
@@ -20,6 +21,11 @@ def is_stray(lag: int, lead: int, burst: int, least_gap: int = 0) -> bool:
     return min(burst, gap // 3) < lag < LAST and lead > min(burst, gap // 4)
 
 
+def is_habit(strays: int, messages: int) -> bool:
+    """Whether so many are strays that the others may only seem to be in bursts."""
+    return strays > max(1, messages // 16)
+
+
 def lags_of(states: Sequence[int], times: Sequence[int]) -> list[int]:
     """Each report's lag, if they are in order and share no state. Nothing for a stream or timer."""
     found, index, interval = [], len(states), usual_gap(states)
@@ -28,7 +34,7 @@ def lags_of(states: Sequence[int], times: Sequence[int]) -> list[int]:
             break
         found.append(time - states[index])
     slips = not found or max(found) - min(found) > 3 * interval // 2
-    return [] if slips or usual_gap(times) < 0.85 * interval else found
+    return [] if slips or usual_gap(times) < SAME_PACE * interval else found
 
 
 def delay_for(lags: Sequence[int], interval: int) -> float:

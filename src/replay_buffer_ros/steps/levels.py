@@ -67,5 +67,5 @@ def _is_one_contact(line: Timeline, flag: Outcome, last: Message, following: Mes
     # Only an environment has bursts. Beside a free sensor, a timer may just seem to be in them.
     interval, reward = line.interval(line.states, last.key) or LAST, line.reward
     rated = reward and 0.7 < (line.interval(reward, last.key) or 0) / max(interval, 1) < 1.5
-    in_bursts &= bool(rated or (line.config.trigger and interval >= 0.85 * line.period))
+    in_bursts &= bool(rated or (line.config.trigger and not line.is_fast(interval)))
     return not in_bursts and any(abs(each - gap) < 0.15 * gap for each in gaps)

@@ -75,6 +75,7 @@ class Outcome(Series):
         super().__init__(label, spec.topic or "")
         self.spec, self._last_yes = spec, (-LAST, 0)
         self.delay = None if delay is None else nanoseconds(delay)  # LAST: until the next state
+        self.lag = (self.delay or 0) % LAST  # the time that it is declared to take
 
     def add(self, message: Message) -> None:
         super().add(message)

@@ -8,7 +8,7 @@ from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.signals.message import Key, Message
 from replay_buffer_ros.signals.reward import RewardReader
 from replay_buffer_ros.steps.items import LAST, SECOND, nanoseconds
-from replay_buffer_ros.steps.lags import is_stray
+from replay_buffer_ros.steps.lags import SAME_PACE, is_stray
 from replay_buffer_ros.steps.series import Outcome, Series, Values
 
 NEARBY = 32  # messages of a topic that show its pace
@@ -129,7 +129,12 @@ class Timeline:
         return len(gaps) > 3 and gaps[len(gaps) * 3 // 4] < 1.5 * gaps[len(gaps) // 3]
 
     def keeps_pace(self, series: Series, key: Key, interval: int | None) -> bool:
-        return bool(interval and 0.85 < (self.interval(series, key) or 0) / interval < 1.15)
+        ratio = (self.interval(series, key) or 0) / (interval or LAST)
+        return SAME_PACE < ratio < 2 - SAME_PACE
+
+    def is_fast(self, interval: int | None) -> bool:
+        """Whether several messages that far apart fall in a step."""
+        return interval is not None and interval < SAME_PACE * self.period
 
     def reach(self, series: Series, key: Key) -> int:
         """How far the burst around one of the topic's messages may extend."""

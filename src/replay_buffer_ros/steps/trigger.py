@@ -17,7 +17,7 @@ def next_state(line: Timeline, start: Boundary) -> Boundary:
     paced = line.keeps_pace(line.commands, ahead, period)
     until = key[0] + (silence if start.cause else line.step_length(key))
     while state := line.next(line.states, key, until):
-        if not interval or interval >= 0.85 * period or _is_kept(line, start, key, state, paced):
+        if not (interval and line.is_fast(interval)) or _is_kept(line, start, key, state, paced):
             return Boundary(state.key, state)
         key, until = state.key, state.time + silence
     return Boundary(line.bounded(key, until), blank=True)
@@ -29,7 +29,7 @@ def _is_kept(line: Timeline, start: Boundary, before: Key, state: Message, paced
     if (following := line.next(line.states, state.key, state.time + period)) is None:
         return True
     for flag in line.enders:
-        line.need(ahead := (following.time + (flag.delay or 0) % LAST, LAST))
+        line.need(ahead := (following.time + flag.lag, LAST))
         is_near = flag.yeses(before, ahead)  # which is quicker to rule out
         if is_near and flag.yeses(cut(line, flag, start), cut(line, flag, here)):
             return True

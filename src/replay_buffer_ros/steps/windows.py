@@ -34,7 +34,7 @@ def cut(line: Timeline, outcome: Outcome, at: Boundary) -> Key:
 
 def _before_next_state(line: Timeline, state: Key, time: int) -> Key:
     following = line.next(line.states, state, time)
-    return (following.time, following.key[1] - 1) if following else line.bounded(state, time)
+    return following.just_before if following else line.bounded(state, time)
 
 
 def _end_of_burst(line: Timeline, state: Key) -> Key:
@@ -45,14 +45,14 @@ def _end_of_burst(line: Timeline, state: Key) -> Key:
         return state[0] + half, LAST
     is_early = following.time - state[0] <= half
     for answer in line.commands.between(state, following.key)[:is_early]:
-        return answer.time, answer.key[1] - 1
+        return answer.just_before
     return (state[0] + following.time) // 2, LAST
 
 
 def _is_final(line: Timeline, state: Key) -> bool:
     """Whether an end comes in a burst with this state."""
     reach = line.reach(line.states, state)
-    ends = [(flag, (state[0] + max(reach, (flag.delay or 0) % LAST), LAST)) for flag in line.enders]
+    ends = [(flag, (state[0] + max(reach, flag.lag), LAST)) for flag in line.enders]
     line.need(max((until for _, until in ends), default=state))
     return any(flag.yeses((state[0] - reach, 0), until) for flag, until in ends)
 
@@ -70,4 +70,4 @@ def _in_lockstep(line: Timeline, outcome: Outcome, state: Key) -> Key:
         return _before_next_state(line, state, time)
     limit, following = line.bounded(state, time), line.states.after(state)
     later = [answer, following and line.states.after(following.key)]
-    return min([limit, *((each.time, each.key[1] - 1) for each in later if each)])
+    return min([limit, *(each.just_before for each in later if each)])
