@@ -23,9 +23,6 @@ foreach(target IN LISTS imported_targets)
 endforeach()
 
 if(NOT INTERFACES_ONLY)
-  # Interface generation has claimed the Python package's name, so ours is added to that package.
-  install(DIRECTORY src/${PROJECT_NAME}/ DESTINATION "${PYTHON_INSTALL_DIR}/${PROJECT_NAME}"
-    PATTERN "__pycache__" EXCLUDE)
   install(PROGRAMS scripts/replay-buffer DESTINATION lib/${PROJECT_NAME})
   install(PROGRAMS scripts/replay-buffer DESTINATION bin)
   install(DIRECTORY launch config DESTINATION share/${PROJECT_NAME} PATTERN "__pycache__" EXCLUDE)
@@ -41,3 +38,10 @@ endif()
 
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()
+
+# Interface generation has claimed the Python package's name, so ours is added to that package.
+# This comes last: from Lyrical on, ament_package() installs theirs, with an empty __init__.py.
+if(NOT INTERFACES_ONLY)
+  install(DIRECTORY src/${PROJECT_NAME}/ DESTINATION "${PYTHON_INSTALL_DIR}/${PROJECT_NAME}"
+    PATTERN "__pycache__" EXCLUDE)
+endif()

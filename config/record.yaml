@@ -1,6 +1,6 @@
 # The defaults, written out. docs/config.md has every key.
 buffer:
-  capacity: 1000000  # transitions in the ring: 27.8 hours at 10 Hz
+  # capacity: 1000000  # 27.8 hours at 10 Hz; the default, unless the disk is too small for it
 step:
   trigger: state  # one step for each message of this observation ...
   rate: 10  # ... thinned to this many a second; null for lockstep

@@ -22,7 +22,7 @@ class AlreadyExistsError(ReplayBufferError, FileExistsError):
 
 
 class DamagedBufferError(ReplayBufferError):
-    """Committed data is missing or fails its checksum."""
+    """Committed data is missing or fails its checksum. `repair` saves the rest."""
 
 
 class WriterBusyError(ReplayBufferError):
@@ -66,7 +66,12 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     if nearest := get_close_matches(name, known, n=1):
         return f"did you mean {nearest[0]!r}?"
-    return f"choose from: {', '.join(known)}" if known else "there are none"
+    return printable(f"choose from: {', '.join(known)}") if known else "there are none"
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal, whatever names from files or data it holds."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class UnusableError(Exception):

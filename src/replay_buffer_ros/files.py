@@ -53,14 +53,27 @@ def explaining_full_disk(path: Path | str) -> Iterator[None]:
         raise
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if each.exists())
+
+
+def _free_and_floor(path: Path, floor: int | None) -> tuple[int, int]:
+    usage = shutil.disk_usage(nearest_existing(path))
+    default = min(_DEFAULT_FLOOR_BYTES, int(usage.total * _DEFAULT_FLOOR_SHARE))
+    return usage.free, default if floor is None else floor
+
+
+def room(path: Path, floor: int | None) -> int:
+    """The free bytes above `floor`: by default 1 GiB, or 5% of a small disk. It can be negative."""
+    free, floor = _free_and_floor(path, floor)
+    return free - floor
+
+
 def require_room(path: Path, needed: int, floor: int | None) -> None:
-    """Refuse to take the free space below `floor`: by default 1 GiB, or 5% of a small disk."""
-    usage = shutil.disk_usage(path)
-    if floor is None:
-        floor = min(_DEFAULT_FLOOR_BYTES, int(usage.total * _DEFAULT_FLOOR_SHARE))
-    if usage.free - needed < floor:
+    free, floor = _free_and_floor(path, floor)
+    if free - needed < floor:
         raise DiskFullError(
-            f"the disk is too full for {path}: {usage.free:,} bytes are free, {needed:,} are "
+            f"the disk is too full for {path}: {free:,} bytes are free, {needed:,} are "
             f"needed and {floor:,} must stay free (min_free_bytes)"
         )
 

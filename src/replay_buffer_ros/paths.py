@@ -8,6 +8,8 @@ from replay_buffer_ros.errors import InvalidInputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+DEFAULT_PATH = "replay_buffer.zarr"
+
 
 def full_path(path: PathLike) -> Path:
     if not os.fspath(path):

@@ -11,7 +11,7 @@ from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.recording.recorder import Recorder
 
 from support.buffers import fingerprint, stored
-from support.messages import build, compressed_image, flag, ns, number, vector, write_bag
+from support.messages import build, compressed_image, flag, ns, number, raw_image, vector, write_bag
 
 CONFIG = """
 observation: {scan: /scan}
@@ -311,3 +311,33 @@ def test_the_draft_gives_a_bumper_the_hold_that_it_needs(cli, load, tmp_path, pa
     bag = write_bag(tmp_path / "bag", drive(seconds=8) + bumps)
     load(bag, config=cli("inspect", bag).out)
     assert np.flatnonzero(stored(ReplayBuffer.open(path))["bumper"]).tolist() == list(flagged)
+
+
+def filmed(path, height=480):
+    frame = raw_image(np.zeros((height, 640, 3), np.uint8), "rgb8")
+    messages = [(100 + n / 10, f"/cam{k}", frame) for n in range(5) for k in range(3)]
+    return write_bag(path, messages + [(100.01 + n / 10, "/a", number(1)) for n in range(5)])
+
+
+def test_a_dry_run_meets_every_refusal_of_the_import(cli, tmp_path, path, monkeypatch):
+    bag, smaller = filmed(tmp_path / "bag"), filmed(tmp_path / "smaller", 240)
+    cameras = "observation: {a: /cam0, b: /cam1, c: /cam2}\naction: /a\n"
+
+    def both(text, *bags, cause=None):
+        (config := tmp_path / "config.yaml").write_text(cameras + text)
+        for more in (["--dry-run"], []):
+            printed = cli(
+                "import", *bags, "--config", config, "--path", path, *more, fails=bool(cause)
+            )
+            assert not cause or cause in printed.err
+
+    both("buffer: {capacity: 1000000}", bag, cause="can be mapped")
+    both("buffer: {max_bytes: 1000}", bag, cause="this buffer's chunks need")
+    both("buffer: {capacity: 2}", bag, cause="do not fit in a ring of 2")
+    both(f"buffer: {{min_free_bytes: {1 << 60}, capacity: 99}}", bag, cause="has room for 0")
+    assert not path.exists()
+    both("", bag, smaller, cause="smaller gives no steps")  # the first fits the default capacity
+    assert len(ReplayBuffer.open(path)) == 4
+    both("", smaller, cause="smaller gives no steps")
+    with ReplayBuffer.open(path, "a"):
+        both("", bag, cause="already open for writing")

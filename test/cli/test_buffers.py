@@ -1,6 +1,7 @@
 import json
 import subprocess
 
+import pandas as pd
 import pytest
 
 from support.buffers import add_steps, fingerprint
@@ -74,3 +75,15 @@ def test_info_loads_neither_ros_nor_the_compiler(filled):
         modules = set(child.communicate()[0].split())
     assert "numpy" in modules
     assert not modules & {"rclpy", "numba", "zarr", "pydantic", "pandas"}
+
+
+def test_a_provenance_key_stays_text(cli, make, path, tmp_path):
+    with make(provenance={"k\x1b[2J": 1, "half\udc80": 2}) as buffer:
+        add_steps(buffer, 0, 3)
+    refusal = cli(
+        "export", path, "--out", tmp_path / "a.parquet", "--where", "zzzzzz=1", fails=True
+    )
+    assert "k\\x1b[2J" in refusal.err
+    for more in ([], ["--dataset"]):
+        cli("export", path, "--out", out := tmp_path / f"{len(more)}.parquet", *more)
+        assert set(pd.read_parquet(out)["provenance.half\\udc80"]) == {2}

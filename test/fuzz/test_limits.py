@@ -22,6 +22,7 @@ from replay_buffer_ros import ReplayBuffer, Sampler, files
 from replay_buffer_ros.config.loader import load_config
 from replay_buffer_ros.errors import ReplayBufferError, UnusableError
 from replay_buffer_ros.nodes.interfaces import Sample, raise_reported
+from replay_buffer_ros.nodes.service.served_buffers import ServedBuffers
 from replay_buffer_ros.nodes.service.serving import Samplers
 from replay_buffer_ros.signals.image import compressed_image, raw_image
 from replay_buffer_ros.store.format import manifest
@@ -115,7 +116,7 @@ def sample(size=1, count=1, buffers=1, **options):
 
 
 def request(size=1, count=1, **description):
-    samplers = Samplers(lambda: ReplayBuffer.open("camera"), {}, lambda: None, print)
+    samplers = Samplers(ServedBuffers({"live": "camera"}).open, print)
     asked = Sample.Request(sampler=json.dumps(description), batch_size=size, count=count)
     raise_reported(samplers.sample(asked, Sample.Response()))
 

@@ -8,6 +8,7 @@ import pytest
 
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities, read_message
+from replay_buffer_ros.nodes.service.served_buffers import ServedBuffers
 from replay_buffer_ros.nodes.service.serving import Samplers
 
 OPTIONS = {
@@ -37,7 +38,9 @@ def samplers(path, monkeypatch):
             buffer.add_episode(observations, 2 * x[1:], x[1:], events={"bump": x[1:] % 17 == 0})
         buffer.flush()
         buffer.snapshot("v1")
-        yield Samplers(lambda: buffer, {"demos": buffer}, lambda: None, pytest.fail)
+        yield Samplers(
+            ServedBuffers(dict.fromkeys(("live", "demos"), buffer.path)).open, pytest.fail
+        )
 
 
 def description(chance):

@@ -138,7 +138,9 @@ def test_damaged_bookkeeping_columns(fuzz, originals):
 
     def case(chance):
         file = chance.choice(chunks)
-        with replaced({file: chance.randbytes(file.stat().st_size)}):
+        content = file.read_bytes()
+        kept = chance.choice([0, len(content) - 1, len(content)])
+        with replaced({file: content[:kept] + chance.randbytes(len(content) - kept)}):
             try:
                 Sampler(ReplayBuffer.open(root), n_step=4, frame_stack=4, rare_fraction=0.5).sample(
                     64

@@ -1,6 +1,7 @@
 """ReplayClient against a buffer node in another process."""
 
 import json
+import os
 import random
 import re
 import shutil
@@ -60,7 +61,7 @@ def test_the_limiter_makes_the_learner_wait_and_a_retry_is_not_charged(rig):
         client.sample(4, timeout=0)
     rig.steps(10, 11, reset=False)
     assert len(client.sample(4)["id"]) == 4
-    assert rig.status()["samplers"][0]["batches"] == 81
+    wait_for(lambda: rig.status()["samplers"][0]["batches"] == 81, "the count of batches")
     limited = json.dumps({"options": {"updates_per_step": 0.1}})
     first, again, other = (
         rig.call("sample", Sample, sampler=limited, batch_size=50, request_id=n) for n in (7, 7, 8)
@@ -190,12 +191,14 @@ def test_deadlines_retries_and_dying_clients(rig, monkeypatch):
     rig.process.send_signal(signal.SIGSTOP)
     with pytest.raises(ServiceTimeoutError, match="did not answer"):
         rig.caller.status(0.2)
-    # The call is repeated while the node is frozen, as if its reply were lost.
+    # The call is repeated while the server is frozen, as if its reply were lost.
     monkeypatch.setattr(caller, "_FIRST_RETRY_S", 0.02)
-    (thaw := threading.Timer(0.5, rig.process.send_signal, [signal.SIGCONT])).start()
+    os.kill(rig.server_pid, signal.SIGSTOP)
+    rig.process.send_signal(signal.SIGCONT)
+    (thaw := threading.Timer(0.5, os.kill, [rig.server_pid, signal.SIGCONT])).start()
     assert len(patient.sample(1)["id"]) == 1
     thaw.join()
-    assert rig.status()["samplers"][0]["batches"] == 2
+    assert len(patient.sample_many(1, 9)) == 3  # of five, so each call was charged once
     code = """if True:
         import sys, replay_buffer_ros
         client = replay_buffer_ros.ReplayClient(server=sys.argv[1], local=False, timeout=60)
@@ -283,6 +286,6 @@ def test_a_learner_that_has_gone_keeps_no_evicted_chunk_on_the_disk(rig):
         rig.client(prioritized=prioritized, local=False).sample(1)
     publish(range(5, 17))
     wait_for(lambda: not (rig.path / "ring/observation/state/c.8.0").exists(), "the eviction")
-    maps = Path(f"/proc/{rig.process.pid}/maps")
+    maps = Path(f"/proc/{rig.server_pid}/maps")
     pinned = lambda: re.search(r"/ring/.*\(deleted\)", maps.read_text())  # noqa: E731
     wait_for(lambda: not pinned(), "the node to let go", 20)

@@ -11,6 +11,7 @@ from std_msgs.msg import Bool, Float32MultiArray
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.nodes.interfaces import Named, SetProvenance
 from replay_buffer_ros.nodes.runtime import Runtime
+from replay_buffer_ros.store import read_manifest
 
 from support.processes import wait_for
 from support.ros import DEFAULT_TOPICS
@@ -47,7 +48,8 @@ def test_running_episodes_by_hand(rig):
     assert rig.call("start_episode").success
     rig.steps(10, 13)
     assert rig.call("mark", Named, name="odd noise").message.startswith("event name 'odd noise'")
-    assert rig.call("mark", Named, name="odd").success
+    assert "so far are protected" in rig.call("mark", Named, name="odd").message
+    assert read_manifest(rig.path).open_incident  # in the commit, while step 13 waits for an end
     assert rig.call("set_provenance", SetProvenance, key="self", value="fetch").success
     rig.steps(13, 14, reset=False)
     assert rig.call("terminate_episode").success
@@ -69,7 +71,8 @@ def test_running_episodes_by_hand(rig):
     assert (
         rows["next_state"] == rows["action"] == rows["reward"] == [11, 12, 13, 14, 21, 22, 41, 42]
     )
-    assert (where(rows, "rare"), where(rows, "terminated")) == ([12, 13], [14])
+    assert (where(rows, "rare"), where(rows, "terminated")) == ([11, 12, 13], [14])
+    assert where(rows, "odd") == [13]
     batch = rig.client(snapshot="v1", where={"self": "fetch"}).sample(200)
     assert set(batch["reward"]) == {14, 41, 42}
     assert not rig.status()["dropped"]

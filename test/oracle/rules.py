@@ -204,7 +204,7 @@ RULES = {
         "if False and",
     ),
     "a stale observation is dropped": ("observe", "if at.time - newest.time > age:", "if False:"),
-    "no held reward outlasts an end": ("pair", "if held and held[0].time >", "if held or 0 >"),
+    "no held reward outlasts an end": ("pair", "if held and held[0].time >", "if held and LAST >"),
     "a start within a take begins a new one": (
         "episodes",
         "if started is not None and not end and",

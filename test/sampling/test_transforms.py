@@ -91,6 +91,17 @@ def test_final_hindsight_recomputes_goal_reward_and_termination(goals):
     assert (stored(goals)["desired_goal"] == 99).all()
 
 
+@pytest.mark.parametrize("event", ["collision", "bump"])
+def test_a_crash_on_the_old_goal_stays_terminal_whatever_it_is_called(goals, event):
+    add_attempt(goals, 0, 3, goal=3, terminated=True, events={event: [0, 0, 1]})
+    for options, stays in (({}, True), ({"goal_events": [event]}, False)):
+        batch = hindsight(goals, "episode", **options)
+        last, goal = (
+            batch[f"next_observation.{key}_goal"].ravel() for key in ("achieved", "desired")
+        )
+        assert set(batch["terminated"][(last == 3) & (goal != 3)]) == {stays}
+
+
 def test_a_collision_stays_terminal_and_an_old_success_does_not(goals):
     add_attempt(goals, 0, 3, goal=99, terminated=True, events={"collision": [0, 0, 1]})
     add_attempt(goals, 10, 13, goal=13, terminated=True)

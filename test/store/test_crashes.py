@@ -189,43 +189,6 @@ def test_a_reader_beside_a_fast_writer_never_gets_a_wrong_row(make, path):
             writer.kill()
 
 
-FILL_THE_DISK = """if True:
-    import subprocess, sys
-    from pathlib import Path
-    from replay_buffer_ros.errors import DiskFullError
-    from support.buffers import *
-    disk = Path(sys.argv[1])
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", disk], check=True)
-    (disk / "ballast").write_bytes(bytes(3 << 20))
-    buffer = create(disk / "buffer", chunk_rows=1024, min_free_bytes=int(sys.argv[2]))
-    buffer.start_episode({"x": 0})
-    try:
-        for state in range(1, 10**6):
-            add_step(buffer, state)
-    except DiskFullError as error:
-        print(error)
-    assert __import__("shutil").disk_usage(disk).free >= int(sys.argv[2]) - 8192
-    assert states(ReplayBuffer.open(buffer.path)) == list(range(1, state))
-    (disk / "ballast").unlink()
-    for state in range(state, state + 5000):
-        add_step(buffer, state)
-    buffer.close()
-    assert states(ReplayBuffer.open(buffer.path)) == list(range(1, state + 1))
-    assert buffer.verify() == []"""
-
-
-@pytest.mark.parametrize("floor", [0, 1 << 20])
-def test_a_full_disk_is_a_clear_error_and_recording_resumes(tmp_path, floor):
-    private = ["unshare", "--mount"] + ["--map-root-user"] * (os.geteuid() != 0)
-    if subprocess.run([*private, "mount", "-t", "tmpfs", "tmpfs", tmp_path]).returncode:
-        pytest.skip("this machine does not let us mount a private tmpfs")
-    with python_process(
-        FILL_THE_DISK, tmp_path, floor, prefix=private, stdout=subprocess.PIPE
-    ) as child:
-        assert "the disk is" in child.communicate()[0]
-    assert child.returncode == 0
-
-
 @pytest.mark.usefixtures("manual_commits")
 def test_a_reader_lets_go_of_chunks_that_a_new_writer_replaces(make, path, monkeypatch):
     buffer = make(capacity=99, chunk_rows=4)

@@ -38,6 +38,12 @@ def python_process(code, *arguments, **options):
     )
 
 
+def server_of(recorder_pid):
+    """The process that serves a recorder's batches."""
+    (pid,) = Path(f"/proc/{recorder_pid}/task/{recorder_pid}/children").read_text().split()
+    return int(pid)
+
+
 def resources(pid):
     """A process's private megabytes, descriptors and threads, or None if it has ended."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()

@@ -16,7 +16,7 @@ from replay_buffer_ros.nodes.runtime import Runtime
 from replay_buffer_ros.nodes.service.caller import Caller
 
 from support.buffers import stored
-from support.processes import COMMAND, wait_for
+from support.processes import COMMAND, server_of, wait_for
 
 needs_fast_dds = pytest.mark.skipif(
     "fastrtps" not in get_rmw_implementation_identifier(), reason="it is about Fast DDS itself"
@@ -40,13 +40,16 @@ class Rig:
         self.publishers, self.clients, self.process = {}, [], None
 
     def start(self, config=None, *ros_args):
-        arguments = ["record", "--path", self.path]
+        arguments = ["--path", self.path]
         if config is not None:
             (self.directory / "config.yaml").write_text(json.dumps(config))
             arguments += ["--config", self.directory / "config.yaml"]
+        return self.launch(*arguments, "--ros-args", *ros_args)
+
+    def launch(self, *arguments):
         with (self.directory / "log").open("w") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, *arguments, "--ros-args", "-r", f"__ns:={self.namespace}", *ros_args],
+                [*COMMAND, "record", *arguments, "-r", f"__ns:={self.namespace}"],
                 stdout=log,
                 stderr=log,
             )
@@ -55,6 +58,10 @@ class Rig:
         )
         assert self.process.poll() is None, self.log
         return self
+
+    @property
+    def server_pid(self):
+        return server_of(self.process.pid)
 
     @property
     def log(self):

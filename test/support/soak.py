@@ -21,7 +21,7 @@ from replay_buffer_ros.nodes.demo.supervisor import local_environment
 from replay_buffer_ros.nodes.graph import simulation
 
 from support.buffers import stored
-from support.processes import COMMAND, resources
+from support.processes import COMMAND, resources, server_of
 from support.worlds import assert_obeys_the_cliff
 
 MEAN_SECONDS_BETWEEN_KILLS = 15
@@ -57,7 +57,7 @@ def soak(steps, directory, chance):
         return subprocess.Popen(command, env=local_environment(), stdout=log, stderr=log)
 
     nodes = {name: start(name) for name in specs}
-    usage = {name: [] for name in specs}
+    usage = {name: [] for name in (*specs, "server")}
     kills, collisions = dict.fromkeys(specs, 0), set()
     try:
         while nodes["gridworld"].poll() is None:
@@ -69,6 +69,9 @@ def soak(steps, directory, chance):
                 if buffer.recorded_at_open > SHARE_WITH_KILLS * steps:
                     for name, node in nodes.items():
                         usage[name] += filter(None, [resources(node.pid)])
+                    usage["server"] += filter(
+                        None, [resources(server_of(nodes["replay_buffer"].pid))]
+                    )
                     continue
                 if chance.random() > 1 / MEAN_SECONDS_BETWEEN_KILLS:
                     continue

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,15 @@ from typing import Any
 from tqdm import tqdm
 
 from replay_buffer_ros.bags.reader import Bag
+from replay_buffer_ros.bags.room import check_room, most_steps
 from replay_buffer_ros.config.models import Config, absolute
-from replay_buffer_ros.errors import DiskFullError, InvalidInputError, UnusableError, suggest
+from replay_buffer_ros.errors import (
+    DiskFullError,
+    InvalidInputError,
+    ReplayBufferError,
+    UnusableError,
+    suggest,
+)
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.recording.target import TargetBuffer
 from replay_buffer_ros.signals.extractor import Extractor
@@ -53,23 +61,20 @@ def import_bags(
         bags = [stack.enter_context(Bag(each, config.msg_paths, warn)) for each in paths]
         for bag in bags:
             _check_topics(bag, config, warn)
-        if path is None:
-            yield from (_checked(_run(bag, config, None, 0)) for bag in bags)
-            return
-        destination = TargetBuffer(config, path, read_only=dry_run)
-        stack.callback(destination.close)
-        hashes = [bag.content_hash() for bag in bags]
-        if not allow_eviction:
-            _check_room(dict(zip(hashes, bags, strict=True)), config, destination)
+        destination = stack.enter_context(closing(TargetBuffer(config, path, dry_run)))
+        hashes = [bag.content_hash() if path else str(bag.path) for bag in bags]
+        _check_room(dict(zip(hashes, bags, strict=True)), config, destination, allow_eviction)
+        done: dict[str, int] = {}
         for bag, identity in zip(bags, hashes, strict=True):
             stored, finished = _stored(destination, identity)
-            if finished:
-                yield BagResult(bag.path, stored, stored)
-            elif dry_run:
-                yield _checked(_run(bag, config, None, stored))
-            else:
-                destination.restart_provenance(source_bag=bag.path.name, source_hash=identity)
-                yield _checked(_run(bag, config, destination, stored, imported=identity))
+            if finished or identity in done:
+                steps = done.get(identity, stored)
+                yield BagResult(bag.path, steps, steps)
+                continue
+            destination.restart_provenance(source_bag=bag.path.name, source_hash=identity)
+            result = _checked(_run(bag, config, destination, stored, imported=identity))
+            done[identity] = result.steps
+            yield result
 
 
 def _check_topics(bag: Bag, config: Config, warn: Warn) -> None:
@@ -100,39 +105,22 @@ def _stored(destination: TargetBuffer, identity: str) -> tuple[int, bool]:
     return count, any(note["content"].get("imported") == identity for note in view.facts.notes)
 
 
-def _check_room(bags: dict[str, Bag], config: Config, destination: TargetBuffer) -> None:
-    buffer = destination.buffer
-    settings = destination.settings
-    if settings.retention == "reservoir":  # which is meant to overflow
-        return
-    held = 0 if buffer is None else buffer.view().in_ring
+def _check_room(
+    bags: dict[str, Bag], config: Config, destination: TargetBuffer, may_evict: bool
+) -> None:
     stored = {identity: _stored(destination, identity) for identity in bags}
-    new = {identity: bag for identity, bag in bags.items() if not stored[identity][1]}
-    if (
-        settings.max_bytes is None
-        and held + sum(_most_steps(b, config) for b in new.values()) <= settings.capacity
-    ):
+    new = [(bag, stored[identity][0]) for identity, bag in bags.items() if not stored[identity][1]]
+    first = _replay(new[0][0], config, None, 0, only_first=True).first_step if new else None
+    if first is None:
         return
-    recorders = {identity: _replay(bag, config, None, 0) for identity, bag in new.items()}
-    steps = sum(max(r.tally.steps - stored[identity][0], 0) for identity, r in recorders.items())
-    room = settings.capacity
-    if settings.max_bytes and (first := next((r.first_step for r in recorders.values()), None)):
-        room = min(room, destination.rows_in_budget(first))
-    if steps and held + steps > room:
-        raise InvalidInputError(
-            f"{steps:,} new steps and {held:,} stored ones do not fit in a ring of {room:,}. "
-            "Nothing was imported: raise buffer.capacity or max_bytes, or pass --allow-eviction"
-        )
-
-
-def _most_steps(bag: Bag, config: Config) -> float:
-    if config.trigger is not None:
-        return bag.topics[absolute(config.observation[config.trigger][0].topic)].count
-    if config.step.by:
-        return bag.topics[absolute(config.action[0].topic)].count
-    if config.step.clock != "source":
-        return math.inf
-    return bag.duration_ns / (config.step.period_ns or 1) + 1
+    held = 0 if destination.buffer is None else destination.buffer.view().in_ring
+    check = partial(
+        check_room, destination.path, destination.plan(first), held, may_evict=may_evict
+    )
+    try:
+        check(sum(most_steps(bag, config) for bag, _ in new))
+    except ReplayBufferError:  # only then is it worth counting
+        check(sum(max(_replay(bag, config, None, 0).tally.steps - done, 0) for bag, done in new))
 
 
 def _run(
@@ -151,7 +139,9 @@ def _run(
     )
 
 
-def _replay(bag: Bag, config: Config, destination: TargetBuffer | None, skip: int) -> Recorder:
+def _replay(
+    bag: Bag, config: Config, destination: TargetBuffer | None, skip: int, only_first: bool = False
+) -> Recorder:
     # Nothing is logged, since the summary says it once.
     recorder = Recorder(config, destination, lambda _: None, has_services=False)
     recorder.skip = skip
@@ -176,7 +166,8 @@ def _replay(bag: Bag, config: Config, destination: TargetBuffer | None, skip: in
     for time, name, data in progress:  # a bag shows no losses, but in lockstep neither does time
         for topic, decode, latched in sources[name]:
             feed(Message(topic, time, data, decode, latched, numbered=line.lockstep))
-        if recorder.disk_full:  # unlike a robot, a bag can wait
+        # Unlike a robot, a bag can wait for room.
+        if recorder.disk_full or (only_first and recorder.first_step):
             break
     else:
         recorder.input.interrupt()

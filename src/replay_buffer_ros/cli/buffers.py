@@ -31,6 +31,11 @@ def add_commands(commands: Commands) -> None:
 
     add_command(commands, "verify", verify).add_argument("path", metavar="DIR")
 
+    parser = add_command(commands, "repair", repair)
+    parser.add_argument("path", metavar="DIR", help="it is only read")
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty directory")
+    parser.add_argument("--snapshot", metavar="NAME", help="start from this snapshot instead")
+
 
 def info(arguments: Namespace) -> None:
     """Show what a buffer holds."""
@@ -119,3 +124,19 @@ def verify(arguments: Namespace) -> int:
     problems = find_problems(path := full_path(arguments.path))
     print("\n".join(problems) or f"{path} is intact")
     return int(bool(problems))
+
+
+def repair(arguments: Namespace) -> None:
+    """Save every intact step of a damaged buffer, a copy or a snapshot as a new buffer."""
+    from replay_buffer_ros import store
+    from replay_buffer_ros.paths import full_path
+
+    path, out = full_path(arguments.path), full_path(arguments.out)
+    result = store.repair(
+        store.snapshot_path(path, arguments.snapshot) if arguments.snapshot else path, out
+    )
+    rows = [
+        ("saved", f"{result.transitions:,} transitions and {result.incidents:,} incidents in {out}")
+    ]
+    rows += [("lost", each) for each in result.lost or ["nothing"]]
+    print(format_table([*rows, *(("not copied", each) for each in result.left_behind)]))

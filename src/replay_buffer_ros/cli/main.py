@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from replay_buffer_ros import __version__
 from replay_buffer_ros.cli import bags, buffers, experiment, export, live, plan, report
-from replay_buffer_ros.errors import ReplayBufferError
+from replay_buffer_ros.errors import DamagedBufferError, ReplayBufferError
 
 _INTERRUPTED = 130
 
@@ -43,7 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (ReplayBufferError, OSError) as error:
-        print(f"replay-buffer: {error}", file=sys.stderr)
+        is_damage = isinstance(error, DamagedBufferError) and arguments.run is not buffers.repair
+        remedy = "; `replay-buffer repair` saves what is intact" * is_damage
+        print(f"replay-buffer: {error}{remedy}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("replay-buffer: interrupted", file=sys.stderr)

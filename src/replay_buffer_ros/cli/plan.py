@@ -42,12 +42,15 @@ def plan(arguments: Namespace) -> None:
     from replay_buffer_ros.config.loader import load_config
     from replay_buffer_ros.paths import full_path
     from replay_buffer_ros.recording.expected_schema import Expectation, expect_schema
-    from replay_buffer_ros.store import MAX_CAPACITY, Settings, read_manifest
+    from replay_buffer_ros.store import MAX_CAPACITY, Settings, plan_at, read_manifest
 
     if arguments.path is None:
         config = load_config(arguments.config)
         settings, rate_hz = Settings.parse(**config.settings), config.step.rate
         expected = expect_schema(config)
+        if config.buffer.capacity is None:
+            place = full_path(config.buffer.path or ".")
+            settings = plan_at(place, expected.schema, config.settings)[0].settings
     else:
         manifest = read_manifest(full_path(arguments.path))
         settings, rate_hz = manifest.settings, manifest.schema.definitions.get("rate")

@@ -13,7 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from replay_buffer_ros.config.models import Config, ConfigKeyError
-from replay_buffer_ros.errors import InvalidInputError, NotFoundError
+from replay_buffer_ros.errors import InvalidInputError, NotFoundError, printable
 from replay_buffer_ros.paths import PathLike, full_path
 
 MAX_CONFIG_BYTES = 256 << 10
@@ -70,8 +70,7 @@ def _load(file: Path) -> Config:
 
 
 def _refusal(message: str) -> InvalidInputError:
-    """One printable line, whatever the file's keys hold."""
-    return InvalidInputError("".join(c if c.isprintable() else repr(c)[1:-1] for c in message))
+    return InvalidInputError(printable(message))
 
 
 def _parse(file: Path) -> tuple[Node | None, Any]:

@@ -13,7 +13,7 @@ from replay_buffer_ros.export.destination import Destination
 from replay_buffer_ros.export.parquet_file import write_file
 from replay_buffer_ros.export.plan import Plan
 from replay_buffer_ros.export.progress import progress_bar
-from replay_buffer_ros.export.provenance import column_type
+from replay_buffer_ros.export.provenance import as_text, column_type
 from replay_buffer_ros.export.rows import record_batches
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers
@@ -134,7 +134,8 @@ def _export_dataset(
 def _varying_columns(plan: Plan) -> dict[str, str]:
     """The columns that a buffer can gain as it records, with their types."""
     return {f"event.{name}": "bool" for name in plan.events} | {
-        f"provenance.{key}": str(column_type(kinds)) for key, kinds in plan.provenance_kinds.items()
+        f"provenance.{as_text(key)}": str(column_type(kinds))
+        for key, kinds in plan.provenance_kinds.items()
     }
 
 

@@ -88,7 +88,7 @@ class Plan:
                 )
             start = Cursor(**self.buffers[number]["cursor"]) if number < len(ids) else None
             source = Source(buffer, self.selection, number, start, settled=append)
-            known_keys.update(key for each in source.view.facts.provenance for key in each.values)
+            known_keys |= source.view.facts.provenance_keys
             self._add(source)
             if hold:
                 sources.append(source)
@@ -160,6 +160,7 @@ def provenance_pieces(source: Source) -> tuple[Runs, list[Mapping[str, Any]]]:
     changes = np.array([record.row for record in records], np.int64)
     inner = np.unique(changes[clips.contains(changes) & clips.contains(changes - 1)])
     pieces = Runs(np.sort(np.concatenate((clips.edges, inner, inner))))
+    source.view.check(pieces.starts, 0, 0)
     return pieces, [records[at].values for at in source.view.read("provenance", pieces.starts)]
 
 

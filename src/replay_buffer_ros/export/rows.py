@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from replay_buffer_ros.export.plan import Plan
-from replay_buffer_ros.export.provenance import provenance_column
+from replay_buffer_ros.export.provenance import as_text, provenance_column
 from replay_buffer_ros.export.source import Source
 from replay_buffer_ros.store import TERMINATED, TRUNCATED, Array, Rows, Runs
 
@@ -32,7 +32,7 @@ def record_batches(plan: Plan, source: Source, runs: Runs) -> Iterator[pa.Record
         used, index = np.unique(source.view.read("provenance", rows), return_inverse=True)
         for key, kinds in plan.provenance_kinds.items():
             values = [records[at].values.get(key) for at in used]
-            columns[f"provenance.{key}"] = provenance_column(values, kinds).take(index)
+            columns[f"provenance.{as_text(key)}"] = provenance_column(values, kinds).take(index)
         yield pa.RecordBatch.from_pydict(columns)
 
 
@@ -40,6 +40,7 @@ def numeric_columns(
     plan: Plan, source: Source, rows: Rows, *, next_observations: bool
 ) -> dict[str, Array]:
     view = source.view
+    view.check(rows)
     flags, events = view.flags(rows), view.events(rows)
     masks = {name: 1 << bit for bit, name in enumerate(view.facts.events)}
     observations = plan.columns["observation"]

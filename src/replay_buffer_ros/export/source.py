@@ -20,6 +20,7 @@ from replay_buffer_ros.store import (
     TERMINATED,
     TRUNCATED,
     Array,
+    Filter,
     Population,
     ReplayBuffer,
     Rows,
@@ -99,7 +100,7 @@ class Source:
             Runs.span(start.transitions, stop.transitions),
         )
 
-        strata = Strata(view, selection.where, None)
+        strata = Strata(view, Filter(selection.where), None)
         period = selection.in_period(view, view.clips(view.kept) - strata.excluded & rows)
         if period and (selection.episodes is not None or selection.since_ns or selection.until_ns):
             rows = Runs.span(period.starts[0], period.ends[-1])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from rclpy.context import Context
-from rclpy.exceptions import NameValidationException
+from rclpy.exceptions import NameValidationException, ParameterException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
@@ -21,6 +21,7 @@ SERVICE_QOS = QoSProfile(depth=100)
 LARGE_SAMPLE = "sample_large"
 LARGE_SAMPLE_QOS = QoSProfile(depth=8)
 LARGE_REPLY_BYTES = 1 << 20
+LIVE = "live"  # what learners call the buffer that is being recorded
 
 
 class Runtime:
@@ -32,7 +33,7 @@ class Runtime:
             self._context.init([name, *ros_args], domain_id=domain_id)
             with avoiding_dead_ports():
                 self.node = Node(name, context=self._context, **options)
-        except (RuntimeError, NameValidationException) as error:
+        except (RuntimeError, NameValidationException, ParameterException) as error:
             self._context.try_shutdown()
             raise InvalidInputError(f"cannot start ROS: {' '.join(str(error).split())}") from None
         self.executor = SingleThreadedExecutor(context=self._context)

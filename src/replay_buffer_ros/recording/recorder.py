@@ -67,6 +67,8 @@ class Recorder:
     def store(self, step: Step, new_episode: bool, new_take: bool) -> None:
         if self.destination is None or self.skip:
             self.skip, self._resumed = max(self.skip - 1, 0), True
+        elif self.destination.dry_run:
+            self.destination.fix_shapes()
         else:
             try:
                 self._write(self.destination, step, new_episode or self._resumed, new_take)
@@ -126,8 +128,8 @@ class Recorder:
             raise NotReadyError("no step has been recorded in this run")
         return self.buffer
 
-    def mark(self, event: str) -> str:
-        self._buffer_with_steps().mark(event)
+    def mark(self, event: str, flag: bool = True) -> str:
+        self._buffer_with_steps().mark(event, flag=flag)
         return f"marked {event!r}; the steps around it are protected"
 
     def protect(self, event: str) -> None:

@@ -11,7 +11,7 @@ from replay_buffer_ros.errors import InvalidInputError
 MAX_WINDOW = 100_000
 _COUNTS = ("n_step", "frame_stack", "action_chunk", "sequence_length")
 _FLAGS = ("prioritized", "episodes", "normalize", "relabel")
-_NAME_LISTS = ("rare_events", "columns", "images")
+_NAME_LISTS = ("rare_events", "columns", "images", "goal_events")
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Options:
     hindsight_ratio: float = 0.8
     goal: str = "desired_goal"
     achieved: str = "achieved_goal"
+    goal_events: Sequence[str] = ()
     random_shift: int = 0
     random_crop: Sequence[int] | None = None
     images: Sequence[str] | None = None
@@ -83,6 +84,10 @@ class Options:
         refuse(
             self.hindsight and not self.relabel,
             "hindsight changes the goal, so it needs reward_fn to recompute the reward",
+        )
+        refuse(
+            self.goal_events and not self.hindsight,
+            "goal_events names the events that hindsight may undo, but hindsight is not set",
         )
         refuse(
             self.random_shift and self.random_crop,

@@ -6,11 +6,13 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from replay_buffer_ros.errors import NotReadyError
 from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
 from replay_buffer_ros.sampling.engine import Engine
+from replay_buffer_ros.sampling.forks import follow_forks
 from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.transforms.relabel import RewardFunction
 from replay_buffer_ros.store import ReplayBuffer
@@ -44,6 +46,13 @@ class Sampler(BatchSource):
         self._lock = threading.Lock()
         if name is not None:
             weakref.finalize(self, self._engine.save)
+        follow_forks(self)
+
+    def begin_in_worker(self, number: int) -> None:
+        self._lock = threading.Lock()  # a thread that held it has not come along
+        selector, is_seeded = self._engine.selector, self.options.seed is not None
+        self._random = np.random.default_rng([selector.random_state, number] if is_seeded else None)
+        selector.random_state = int(self._random.integers(1 << 64, dtype=np.uint64))
 
     @property
     def stale_updates(self) -> int:

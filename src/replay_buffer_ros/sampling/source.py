@@ -12,6 +12,7 @@ from replay_buffer_ros.store import (
     BUFFER_SHIFT,
     FOREVER,
     Array,
+    Filter,
     Population,
     ReplayBuffer,
     Rows,
@@ -28,6 +29,7 @@ class SampledBuffer:
         self.buffer = buffer
         self.tag = number << BUFFER_SHIFT
         self._options = options
+        self._filter = Filter(options.where)
         self._warned = False
         #: Selectors remember this and not the view, which keeps deleted chunks on the disk.
         self.version = 0
@@ -52,7 +54,7 @@ class SampledBuffer:
             self._take_population(view)
 
     def _take_strata(self, view: View) -> None:
-        self._strata = strata = Strata(view, self._options.where, self._options.rare_events)
+        self._strata = strata = Strata(view, self._filter, self._options.rare_events)
         self.sessions: Rows = np.array(view.facts.sessions, np.int64)
         # With the ring's ends, these bound the steps that a window may reach.
         self.allowed_edges = (Runs.span(0, FOREVER) - strata.excluded).edges
@@ -92,7 +94,7 @@ class SampledBuffer:
 
 def check_provenance_keys(keys: list[str], views: list[View]) -> None:
     """Catch a misspelt key, which would match nothing."""
-    known = {key for view in views for record in view.facts.provenance for key in record.values}
+    known = {key for view in views for key in view.facts.provenance_keys}
     for key in keys:
         if key not in known:
             raise InvalidInputError(f"no transition has provenance {key!r}; {suggest(key, known)}")

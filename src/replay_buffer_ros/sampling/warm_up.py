@@ -1,4 +1,4 @@
-"""Compile or load every kernel now, so that a learner's first request does not stall a recorder."""
+"""Compile or load every kernel now, so that a learner's first request is not slow."""
 
 import tempfile
 

@@ -30,8 +30,8 @@ class Sink(Protocol):
     def protect(self, event: str) -> None:
         """Keep the newest stored step and those around it, as the lead-up to an event."""
 
-    def mark(self, event: str) -> str:
-        """The same, and give that step the event. Return what to reply."""
+    def mark(self, event: str, flag: bool = True) -> str:
+        """The same by hand; with `flag`, that step gets the event. Return what to reply."""
 
     def discard_take(self) -> str: ...
 
@@ -272,6 +272,19 @@ class Episodes:
                 self._sink.protect(name)
         return self._last is not None
 
+    def answer_marks(self) -> None:
+        """The held step may wait long for an end. What leads up to it can be protected now."""
+        for name, call in self._marks:
+            if call and not call.reply.done():
+                self._reply(call, partial(self._protect_lead_up, name))
+
+    def _protect_lead_up(self, event: str) -> str:
+        pending = f"the last step gets {event!r} when it is stored, with the next command or an end"
+        if self.held is None or self.held.start is not self._last:
+            raise NotReadyError(f"nothing of this episode is on the disk yet; {pending}")
+        self._sink.mark(event, flag=False)
+        return f"the steps so far are protected; {pending}"
+
     def stop_waiting(self) -> None:
         """Store the held step without an end."""
         if self.held and self.held.ends:
@@ -326,6 +339,8 @@ class Episodes:
     @staticmethod
     def _reply(call: Control, act: Callable[[], str]) -> None:
         try:
-            call.reply.set_result(act())
+            answer = partial(call.reply.set_result, act())
         except ReplayBufferError as error:  # no request may stop the recording
-            call.reply.set_exception(error)
+            answer = partial(call.reply.set_exception, error)
+        if not call.reply.done():  # as it is for a mark that was answered early
+            answer()

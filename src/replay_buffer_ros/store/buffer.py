@@ -1,5 +1,6 @@
 """The public face of the store."""
 
+import logging
 import threading
 import time
 import weakref
@@ -15,10 +16,10 @@ from replay_buffer_ros.checks import check_choice, check_count
 from replay_buffer_ros.errors import InvalidInputError, NotFoundError
 from replay_buffer_ros.paths import PathLike, full_path
 from replay_buffer_ros.store import snapshots
-from replay_buffer_ros.store.creation import create_buffer
+from replay_buffer_ros.store.creation import check_free, create_buffer, plan_at
 from replay_buffer_ros.store.encoding import Encoder
 from replay_buffer_ros.store.format.journal import plain_json
-from replay_buffer_ros.store.format.layout import changed_settings, plan_buffer
+from replay_buffer_ros.store.format.layout import changed_settings
 from replay_buffer_ros.store.format.manifest import FORMAT_VERSION, read_manifest
 from replay_buffer_ros.store.format.schema import (
     TERMINATED,
@@ -30,7 +31,8 @@ from replay_buffer_ros.store.format.schema import (
 )
 from replay_buffer_ros.store.lock import WriterLock, has_writer
 from replay_buffer_ros.store.log import Log
-from replay_buffer_ros.store.retention.settings import DEFAULT_CAPACITY, RareSpec, Settings
+from replay_buffer_ros.store.retention.fitting import misfit
+from replay_buffer_ros.store.retention.settings import RareSpec, Settings
 from replay_buffer_ros.store.summary import summarise
 from replay_buffer_ros.store.verification import verify
 from replay_buffer_ros.store.view import View
@@ -40,6 +42,7 @@ Observation: TypeAlias = Mapping[str, ArrayLike]
 
 _STAMP = Field(np.dtype("int64"))
 _WRITER_PROBE_S = 0.1
+logger = logging.getLogger(__name__)
 
 
 class ReplayBuffer:
@@ -49,6 +52,7 @@ class ReplayBuffer:
     """
 
     def __init__(self, log: Log) -> None:
+        log.check_on_opening()
         self.path = log.root
         self.schema = log.schema
         self.id = log.manifest.buffer_id
@@ -72,7 +76,7 @@ class ReplayBuffer:
         observation: Mapping[str, FieldSpec],
         action: FieldSpec,
         *,
-        capacity: int = DEFAULT_CAPACITY,
+        capacity: int | None = None,
         rare: RareSpec = None,
         retention: Literal["fifo", "reservoir"] = "fifo",
         seed: int = 0,
@@ -91,6 +95,7 @@ class ReplayBuffer:
             observation: Each observation's name and its (dtype, shape).
             action: The action's (dtype, shape).
             capacity: Transitions in the ring or reservoir. Protected ones come on top.
+                By default a million, or what half of the free space holds.
             rare: `before`, `after`, `max_length`, `capacity` and `events`, or False.
             retention: Keep the newest transitions, or a uniform sample of all.
             seed: Decides which transitions or incidents a reservoir keeps.
@@ -105,9 +110,15 @@ class ReplayBuffer:
         root = full_path(path)
         meaning = plain_json("definitions", definitions or {})
         schema = Schema.parse(observation, action, reward, extras, meaning)
-        settings = Settings.parse(capacity, retention, seed, rare, max_bytes, min_free_bytes)
+        settings = {
+            "retention": retention, "seed": seed, "rare": rare, "max_bytes": max_bytes,
+            "min_free_bytes": min_free_bytes,
+        } | ({} if capacity is None else {"capacity": capacity})  # fmt: skip
         origin = plain_json("provenance", provenance or {})
-        lock = create_buffer(root, plan_buffer(schema, settings, chunk_rows))
+        manifest, remark = plan_at(root, schema, settings, chunk_rows)
+        lock = create_buffer(root, manifest)
+        if remark:
+            logger.warning("%s", remark)
         return cls._open_locked(root, lock, origin)
 
     @classmethod
@@ -146,11 +157,12 @@ class ReplayBuffer:
             if settings or provenance is not None:
                 raise InvalidInputError(f"{next(iter(settings), 'provenance')} needs mode='a'")
             return cls(Log(root))
-        if manifest.snapshot is not None:
-            raise InvalidInputError(f"{root} is a snapshot, and snapshots cannot be changed")
-        changed_settings(manifest, settings)
+        check_free(root, manifest)
+        wanted = changed_settings(manifest, settings)
         origin = None if provenance is None else plain_json("provenance", provenance)
         buffer = cls._open_locked(root, WriterLock(root), origin)
+        if "capacity" in settings and (remark := misfit(root, manifest, wanted)):
+            logger.warning("%s", remark)
         buffer.configure(**settings)
         return buffer
 
@@ -384,8 +396,13 @@ class ReplayBuffer:
             raise InvalidInputError(f"dropped must map reasons to numbers of steps, not {counts!r}")
         writer.record("note", content=plain_json("the note", content))
 
+    def commit(self) -> None:
+        """Make what was written safe from a power loss now, instead of within a second."""
+        if self._writable().is_active:
+            self._writable().committer.commit()
+
     def flush(self) -> None:
-        """Commit now, instead of within a second, and delete the chunks behind the ring."""
+        """Commit, and delete the chunks behind the ring."""
         writer = self._writable()
         writer.begin()
         writer.committer.commit()
@@ -395,8 +412,8 @@ class ReplayBuffer:
         """Freeze the present version under a new name. Return its time, size and content hash."""
         if self.snapshot_info is not None:
             raise InvalidInputError(f"{self.path} is a snapshot already")
-        if self._writer is not None and self._writer.is_active:
-            self._writer.committer.commit()  # so that there is no tail to verify
+        if self._writer is not None:
+            self.commit()  # so that there is no tail to verify
         return snapshots.create_snapshot(self.path, name)
 
     def snapshots(self) -> list[dict[str, Any]]:

@@ -13,8 +13,9 @@ from replay_buffer_ros.store.format.layout import incident_columns
 from replay_buffer_ros.store.format.manifest import Manifest, Span
 from replay_buffer_ros.store.format.schema import Array
 from replay_buffer_ros.store.log import Log
-from replay_buffer_ros.store.retention.archive import archive, rows_within_budget
+from replay_buffer_ros.store.retention.archive import archive, archive_limit, rows_within_budget
 from replay_buffer_ros.store.retention.incidents import INCIDENT
+from replay_buffer_ros.store.retention.reserve import release_reserve
 from replay_buffer_ros.store.retention.reservoir import NO_THRESHOLD
 from replay_buffer_ros.store.runs import FOREVER
 from replay_buffer_ros.store.tables.table import Table
@@ -111,22 +112,34 @@ class Committer:
 
     def tidy(self) -> None:
         """Move kept rows out from behind the ring, commit that, and only then delete chunks."""
-        log = self._log
         with self._tidy_lock, self._remembering_failure():
-            with self._state_lock:
-                self.fit_budget()
-                view = log.view()
-            placement = (view.placement.stored_from, view.placement.rare_span)
-            state = (view.end, view.first, view.incidents, placement)
-            if state == self._tidied or self.failure is not None:
-                return
-            stored_from, rare = moved = archive(view, log.tables.rare, log.settings)
-            if moved != placement:
-                self.commit(moved)
-                if log.manifest.stored_from == stored_from and log.manifest.rare == rare:
-                    log.tables.ring.delete_outside(stored_from, FOREVER)
-                    log.tables.rare.delete_outside(rare.first, FOREVER)
-            self._tidied = state
+            goal = self._log.end  # or a busy writer could keep this going
+            while True:
+                try:
+                    if self._tidy_a_little() >= goal:
+                        return
+                except DiskFullError:
+                    if not release_reserve(self._log.root):
+                        raise
+
+    def _tidy_a_little(self) -> int:
+        """Return the row before which nothing is left to do."""
+        log = self._log
+        with self._state_lock:
+            self.fit_budget()
+            view = log.view()
+        placement = (view.placement.stored_from, view.placement.rare_span)
+        state = (view.end, view.first, view.incidents, placement)
+        if state == self._tidied or self.failure is not None:
+            return FOREVER
+        stored_from, rare = moved = archive(view, log.tables.rare, log.settings)
+        if moved != placement:
+            self.commit(moved)
+            if log.manifest.stored_from == stored_from and log.manifest.rare == rare:
+                log.tables.ring.delete_outside(stored_from, FOREVER)
+                log.tables.rare.delete_outside(rare.first, FOREVER)
+        self._tidied = state
+        return stored_from if stored_from < archive_limit(view, log.settings) else FOREVER
 
     def fit_budget(self) -> None:
         log = self._log

@@ -22,8 +22,7 @@ class WriterLock:
         while not _try_lock(self._file.fileno(), fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 self._file.close()
-                holder = (root / _LOCK_FILE).read_text(errors="replace") or "another process"
-                raise WriterBusyError(f"{root} is already open for writing by {holder}")
+                raise busy_error(root)
             time.sleep(0.002)
         _HELD.add(self)
         try:
@@ -41,6 +40,11 @@ class WriterLock:
             self._file.truncate(0)
             fcntl.flock(self._file, fcntl.LOCK_UN)
             self._file.close()
+
+
+def busy_error(root: Path) -> WriterBusyError:
+    holder = (root / _LOCK_FILE).read_text(errors="replace") or "another process"
+    return WriterBusyError(f"{root} is already open for writing by {holder}")
 
 
 def has_writer(root: Path) -> bool:

@@ -12,10 +12,12 @@ from replay_buffer_ros.store.format.journal import Journal, Record
 from replay_buffer_ros.store.format.layout import INCIDENT_COLUMNS, Tables, incident_columns
 from replay_buffer_ros.store.format.manifest import Manifest, Span, read_manifest
 from replay_buffer_ros.store.format.schema import FIRST, Array, Rows
+from replay_buffer_ros.store.lock import has_writer
 from replay_buffer_ros.store.retention.incidents import INCIDENT, Incidents
 from replay_buffer_ros.store.retention.reservoir import Reservoir
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.tables.table import block_rows, checksums
+from replay_buffer_ros.store.unchecked import Unchecked
 from replay_buffer_ros.store.view import Placement, View
 
 
@@ -30,6 +32,7 @@ class Log:
         self.tables = Tables.at(root, self.manifest)
         self.journal = Journal(self.tables.journal)
         self.growing = False
+        self._unchecked: Unchecked | None = None
         self._view: View | None = None
         self._placement: Placement | None = None
         self.reload()
@@ -62,6 +65,9 @@ class Log:
         self.tables.ring.unmap_from(self.manifest.ring.end)
         self.tables.journal.unmap_from(self.manifest.journal_end)
         self.manifest = manifest
+        # What a live writer commits is what it wrote. Any other commit may have been copied in.
+        if self._unchecked is None or not has_writer(self.root):
+            self._unchecked = Unchecked(self.root, manifest.ring.end)
         self.settings = manifest.settings
         self.first, self.end = manifest.ring
         self.ring_limit = manifest.ring_limit
@@ -86,6 +92,14 @@ class Log:
             raise DamagedBufferError(f"an incident in {self.root} has an event with no name")
         if rare.size and self.tables.rare.mapped["row"].item(rare.end - 1) >= self.stored_from:
             raise DamagedBufferError(f"the rare region of {self.root} overlaps the ring")
+
+    def check_on_opening(self) -> None:
+        """Do the checks that are quick. The other rows are checked when they are used."""
+        index = self.tables.rare.mapped["row"].read(*self.rare_span)
+        if (index[1:] <= index[:-1]).any():  # rows are found by a binary search
+            raise DamagedBufferError(f"the rows of {self.tables.rare.root} are out of order")
+        view = self.view()
+        view.unchecked.check_newest(view)
 
     def _note_last_row(self) -> None:
         if self.end:
@@ -212,6 +226,7 @@ class Log:
     def view(self) -> View:
         if self._view is not None:
             return self._view
+        assert self._unchecked is not None
         placement, ring = self._placement, self.tables.ring.mapped
         if placement is None or placement.ring is not ring:
             placement = Placement(ring, self.tables.rare.mapped, self.stored_from, self.rare_span)
@@ -228,6 +243,7 @@ class Log:
             None if reservoir is None else reservoir.runs,
             *self._trim_ring(self.settings.capacity if reservoir is None else 0),
             self.growing,
+            self._unchecked,
         )
         return self._view
 

@@ -4,6 +4,7 @@ Incidents are kept for ever and ordinary steps are not. So a protected transitio
 itself alone, and the ordinary ones that remain stand for all that were ever recorded.
 """
 
+from array import array
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.format.journal import Provenance
+from replay_buffer_ros.store.format.journal import Facts, Provenance
 from replay_buffer_ros.store.format.schema import Array, Rows
 from replay_buffer_ros.store.runs import FOREVER, Runs
 from replay_buffer_ros.store.view import View
@@ -36,24 +37,49 @@ def _spelling(value: object) -> str:
     return text.lower() if text in ("True", "False") else text  # as YAML and exports have them
 
 
+class Filter:
+    """The stretches of the log whose provenance is not wanted. It reads each record once."""
+
+    def __init__(self, where: Mapping[str, Any]) -> None:
+        self._where = where
+        self._read, self._last = 0, Provenance(0, 0, {})
+        self._turns = array("q")  # the row and the ordinal at which the verdict changes
+        self._edges: Rows = np.empty((4, 0), np.int64)
+
+    def rejected(self, facts: Facts) -> Rows:
+        """First rows, end rows, first ordinals, end ordinals: the same array until they change."""
+        if not self._where:
+            return self._edges
+        turns, known = self._turns, len(self._turns)
+        if self._read and facts.provenance_from(self._read - 1)[:1] != [self._last]:
+            del turns[:]  # a power loss took records back
+            self._read, known = 0, -1
+        for record in facts.provenance_from(self._read):
+            if matches(record.values, self._where) == bool(len(turns) % 4):
+                turns.extend((record.row, record.transitions))
+            self._last = record
+        self._read = facts.provenance_count
+        if len(turns) != known:
+            closed = np.append(np.array(turns, np.int64), np.full(len(turns) % 4, FOREVER))
+            self._edges = closed.reshape(-1, 4).T[[0, 2, 1, 3]]
+        return self._edges
+
+
 class Strata:
     """Disjoint runs of rows, valid until an incident, a filter or the reservoir changes.
 
     They ignore the ends of the ring, so that a new step does not invalidate them.
     """
 
-    def __init__(
-        self, view: View, where: Mapping[str, Any], chosen_events: Sequence[str] | None
-    ) -> None:
-        self._filtered = bool(where)
+    def __init__(self, view: View, where: Filter, chosen_events: Sequence[str] | None) -> None:
+        self._filter, self._rejected = where, where.rejected(view.facts)
         self._basis = self._basis_of(view)
         # Each range is known in rows, and in ordinals: rows without the episodes' first ones.
-        gaps = _rejected_ranges(view, where) if where else []
-        gaps += [
+        gaps = [
             (each["first"], each["at"], each["transitions"] - each["steps"], each["transitions"])
             for each in view.facts.discarded
         ]
-        edges = np.array(gaps, np.int64).reshape(-1, 4).T
+        edges = np.hstack((self._rejected, np.array(gaps, np.int64).reshape(-1, 4).T))
         self.excluded = Runs.of(*edges[:2])
         incidents = view.incidents.all
         offset = incidents["episode"] + 1
@@ -89,11 +115,12 @@ class Strata:
         facts = view.facts
         return (
             view.incidents, view.reservoir, facts.sessions, facts.events, facts.discarded,
-            facts.rewards, self._filtered and facts.provenance_count,
+            facts.rewards,
         )  # fmt: skip
 
     def fits(self, view: View) -> bool:
-        return self._basis == self._basis_of(view)
+        is_same = self._filter.rejected(view.facts) is self._rejected
+        return is_same and self._basis == self._basis_of(view)
 
 
 class Population:
@@ -122,7 +149,7 @@ class Population:
 
     @classmethod
     def of(cls, view: View, where: Mapping[str, Any] | None = None) -> "Population":
-        return cls(view, Strata(view, where or {}, None))
+        return cls(view, Strata(view, Filter(where or {}), None))
 
     def bounds(self, stratum: int) -> tuple[int, int]:
         """The rows within which a stratum's runs are kept."""
@@ -152,15 +179,6 @@ class Population:
 
     def _holds_any(self, rows: Runs) -> bool:
         return next(self.view.transitions(rows & self.runs, 2), None) is not None
-
-
-def _rejected_ranges(view: View, where: Mapping[str, Any]) -> list[tuple[int, int, int, int]]:
-    records = [*view.facts.provenance, Provenance(FOREVER, FOREVER, {})]
-    return [
-        (record.row, after.row, record.transitions, after.transitions)
-        for record, after in pairwise(records)
-        if not matches(record.values, where)
-    ]
 
 
 def _rows_by_reward(view: View) -> dict[str, Runs]:

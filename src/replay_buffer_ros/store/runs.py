@@ -34,6 +34,10 @@ class Runs:
         apart = low[1:] > high[:-1]
         return cls(np.column_stack((low[np.r_[True, apart]], high[np.r_[apart, True]])).ravel())
 
+    @classmethod
+    def of_rows(cls, rows: Rows) -> Self:
+        return cls.of(rows, rows + 1)
+
     @property
     def starts(self) -> Rows:
         return self.edges[::2]
@@ -56,6 +60,11 @@ class Runs:
 
     def contains(self, values: Rows) -> Array:
         return (self.edges.searchsorted(values, "right") & 1).astype(bool)
+
+    def overlaps(self, starts: Rows, ends: Rows) -> bool:
+        """Whether any of these ranges, none of them empty, holds a member."""
+        passed = self.edges.searchsorted(starts, "right")
+        return bool(((passed | 1) <= self.edges.searchsorted(ends)).any())
 
     def rank(self, value: int) -> int:
         """Count the members below `value`."""

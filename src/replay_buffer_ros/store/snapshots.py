@@ -13,12 +13,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from replay_buffer_ros import files
 from replay_buffer_ros.checks import check_name
 from replay_buffer_ros.errors import AlreadyExistsError, NotFoundError, suggest
 from replay_buffer_ros.store.committer import append_incidents
 from replay_buffer_ros.store.format import metadata
-from replay_buffer_ros.store.format.layout import SNAPSHOTS, Tables
+from replay_buffer_ros.store.format.layout import SNAPSHOTS, SPARE_ROOT, Tables
 from replay_buffer_ros.store.format.manifest import Span, read_manifest
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.runs import Runs
@@ -48,7 +50,8 @@ def content_hash(view: View) -> str:
     """SHA-256 over the kept rows' checksums and all that decides how they are sampled."""
     facts = view.facts
     described = [
-        view.schema.to_json(), view.recorded, facts.events, facts.marks, facts.discarded,
+        view.schema.to_json(), view.recorded, facts.events,
+        np.column_stack((facts.marks.rows, facts.marks.bits)).tolist(), facts.discarded,
         [(record.row, record.values) for record in facts.provenance],
     ]  # fmt: skip
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
@@ -141,7 +144,9 @@ def _write(log: Log, directory: Path, name: str) -> dict[str, Any]:
         "hash": content_hash(view),
     }
     files.sync_tree(directory)
-    replace(manifest, incidents=incidents, snapshot=description).write(directory)
+    frozen = replace(manifest, incidents=incidents, snapshot=description)
+    frozen.write(directory, SPARE_ROOT)
+    frozen.write(directory)
     return description
 
 

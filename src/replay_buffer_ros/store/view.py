@@ -13,6 +13,7 @@ from replay_buffer_ros.store.format.schema import FIRST, TERMINATED, TRUNCATED, 
 from replay_buffer_ros.store.retention.incidents import IncidentList
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.tables.table import MappedTable
+from replay_buffer_ros.store.unchecked import Unchecked
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,7 @@ class View:
     recorded: int  # transitions ever
     in_ring: int
     growing: bool  # whether the last episode may still go on
+    unchecked: Unchecked
 
     @property
     def protected(self) -> Runs:
@@ -103,6 +105,11 @@ class View:
     def read(self, column: str, rows: Rows) -> Array:
         return self.placement.read(column, rows)
 
+    def check(self, rows: Rows, before: int = 1, after: int = 1) -> None:
+        """Call this before handing out transitions, with the rows around them that are read too."""
+        if self.unchecked.rows:
+            self.unchecked.check(self, rows - before, rows + after + 1)
+
     def transitions(self, runs: Runs, block: int = 1 << 20) -> Iterator[Rows]:
         """Yield, in order and at most `block` at a time, the transitions among kept `runs`."""
         for rows in runs.blocks(block):
@@ -128,6 +135,10 @@ class View:
     def events(self, rows: Rows) -> Array:
         """Event bits, including marks by hand."""
         events = self.read("events", rows)
-        for row, bit in self.facts.marks:
-            events[rows == row] |= 1 << bit
+        marked, bits = self.facts.marks.rows, self.facts.marks.bits
+        if len(marked):
+            at, stop = marked.searchsorted(rows), marked.searchsorted(rows, "right")
+            while len(more := np.flatnonzero(at < stop)):  # a row may have several
+                events[more] |= (1 << bits[at[more]]).astype(events.dtype)
+                at += 1
         return events

@@ -5,6 +5,7 @@ import mmap
 import struct
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import DiskFullError, InvalidInputError, ReplayBufferError
 from replay_buffer_ros.store.committer import Committer
 from replay_buffer_ros.store.format.journal import BYTES, session_bits
-from replay_buffer_ros.store.format.layout import chunk_set_bytes
+from replay_buffer_ros.store.format.layout import SPARE_ROOT, chunk_set_bytes
 from replay_buffer_ros.store.format.schema import FIRST, MAX_EVENT_CLASSES, Array
 from replay_buffer_ros.store.lock import WriterLock
 from replay_buffer_ros.store.log import Log
+from replay_buffer_ros.store.retention.reserve import keep_reserve, release_reserve
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.tables.table import block_rows, checksums
 
@@ -63,6 +65,8 @@ class Writer:
             log.apply(self._settings)
             self.committer.fit_budget()
         self.committer.commit()
+        with suppress(DiskFullError):  # it is only for `repair`
+            log.manifest.write(log.root, SPARE_ROOT)
         self._id_bits = session_bits(len(log.journal.facts.sessions) - 1)
         self.session_start = log.end
         self.committer.start()
@@ -78,6 +82,7 @@ class Writer:
             if self.session_start is not None:
                 raise InvalidInputError("settings can change only before a run's first write")
             self._settings = settings
+            release_reserve(self.log.root)  # so that a smaller ring frees even a full disk
             self.begin()
 
     def _discard_leftovers(self) -> None:
@@ -91,7 +96,7 @@ class Writer:
         tables.ring.columns["valid"].clear_from(log.end)
         tables.journal.columns[BYTES].clear_from(log.journal.end)
         files.sync(tables.journal.root)
-        for partial in log.root.glob(".*.partial"):
+        for partial in (*log.root.glob(".*.partial"), *tables.journal.root.glob(".*.partial")):
             partial.unlink()
 
     def record(self, kind: str, **content: Any) -> None:
@@ -128,7 +133,13 @@ class Writer:
         end = log.end + rows
         if end > self._open_end and (needed := ring.bytes_to_reserve(log.end, end)):
             self._keep_to_budget(rows)
+            # The last of the space must go to moving incidents, which frees more.
+            spare = files.room(log.root, log.settings.min_free_bytes) - needed
+            if spare < chunk_set_bytes(log.manifest, "rare"):
+                with suppress(DiskFullError):
+                    self.committer.tidy()
             files.require_room(log.root, needed, log.settings.min_free_bytes)
+            keep_reserve(log.root, log.manifest, (end - log.stored_from) * ring.row_bytes, needed)
         if self.provenance is not self._stored_provenance:
             facts = log.journal.facts
             old, new = facts.latest_provenance, self.provenance

@@ -14,6 +14,7 @@ _THUMBNAIL = (160, 120)
 
 def thumbnails(view: View, camera: str, rows: Rows) -> list[str]:
     """Return a data URI for each row."""
+    view.check(rows, before=0, after=0)
     frames = view.read(f"observation/{camera}", rows)
     if frames.ndim == 3:
         frames = frames[..., None]

@@ -1,46 +1,76 @@
-"""The node that records topics and serves batches, on one thread."""
+"""The node that records topics, on one thread."""
 
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 
+from replay_buffer_ros.config.loader import load_config
 from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.nodes.compat.direct import RclError
 from replay_buffer_ros.nodes.recorder.controls import ControlServices
 from replay_buffer_ros.nodes.recorder.listener import Listener
+from replay_buffer_ros.nodes.recorder.parameters import DECLARING_ALL, read_parameters
 from replay_buffer_ros.nodes.recorder.status import collect_status, details, headline
-from replay_buffer_ros.nodes.runtime import Runtime
-from replay_buffer_ros.nodes.service.serving import SampleServices
+from replay_buffer_ros.nodes.runtime import LIVE, Runtime
+from replay_buffer_ros.nodes.service.server_process import SERVICES, ServerProcess, ServerSettings
 from replay_buffer_ros.nodes.stopping import Stop
+from replay_buffer_ros.paths import DEFAULT_PATH, full_path
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.recording.target import TargetBuffer
-from replay_buffer_ros.sampling.warm_up import warm_up
 from replay_buffer_ros.steps.arrival import Arrivals
 from replay_buffer_ros.steps.clocks import CLOCK_TOPIC
 from replay_buffer_ros.steps.items import nanoseconds
-from replay_buffer_ros.store import ReplayBuffer
+from replay_buffer_ros.store import metadata
 
 _POLL_S = 0.01
 _LINGER_S = 0.25  # at exit, for messages that are on their way
 _CLOCK_JUMP_NS = 200_000_000
 
 
-def record(config: Config, path: Path, ros_args: Sequence[str], stop: Stop) -> None:
+def record(
+    config_file: str | None,
+    path: str | None,
+    meaning: str | None,
+    ros_args: Sequence[str],
+    stop: Stop,
+) -> None:
+    """The first two override the node's parameters."""
     with ExitStack() as stack:
-        destination = TargetBuffer(config, path)
-        stack.callback(destination.close)
-        others = {name: ReplayBuffer.open(each) for name, each in config.serve.items()}
-        warm_up()
-        runtime = stack.enter_context(Runtime("replay_buffer", ros_args))
-        if runtime.node.get_parameter("use_sim_time").value and config.step.clock == "source":
+        runtime = stack.enter_context(Runtime("replay_buffer", ros_args, None, **DECLARING_ALL))
+        node, parameters = runtime.node, read_parameters(runtime.node)
+        config = load_config(parameters.config or None if config_file is None else config_file)
+        config = config.model_copy(update={"meaning": meaning or config.meaning})
+        if parameters.use_sim_time and config.step.clock == "source":
             config = config.model_copy(
                 update={"step": config.step.model_copy(update={"clock": "sim"})}
             )
-        BufferNode(runtime, config, destination, others).run(stop)
+        default_path = parameters.path or config.buffer.path or DEFAULT_PATH
+        destination = TargetBuffer(config, full_path(default_path if path is None else path))
+        stack.callback(destination.close)
+        server = ServerProcess(
+            _server_settings(node, config, destination, ros_args), node.get_logger().error
+        )
+        stack.callback(server.close)
+        BufferNode(runtime, config, destination, server).run(stop)
+
+
+def _server_settings(
+    node: Any, config: Config, live: TargetBuffer, ros_args: Sequence[str]
+) -> ServerSettings:
+    for name, path in config.serve.items():
+        if not (full_path(path) / metadata.NAME).exists():
+            node.get_logger().warning(f"serve.{name}: there is no buffer at {path} yet")
+    return ServerSettings(
+        f"_{node.get_name()}_samples",
+        node.get_namespace(),
+        list(ros_args),
+        {name: node.resolve_service_name(f"~/{name}") for name in SERVICES},
+        {name: str(full_path(path)) for name, path in (config.serve | {LIVE: live.path}).items()},
+        0 if live.buffer is None else live.buffer.recorded_at_open,
+    )
 
 
 class BufferNode:
@@ -49,7 +79,7 @@ class BufferNode:
         runtime: Runtime,
         config: Config,
         destination: TargetBuffer,
-        others: dict[str, ReplayBuffer],
+        server: ServerProcess,
     ) -> None:
         self._runtime = runtime
         self._node = node = runtime.node
@@ -63,7 +93,7 @@ class BufferNode:
         standing |= {config.intervention.control.topic} if config.intervention else set()
         self._listener = Listener(node, self._arrivals, topics, standing)
         self._optional = {name for name, flag in line.ends.items() if flag.topic == name}
-        self._samples = SampleServices(node, lambda: recorder.buffer, others, self._catch_up)
+        self._samples = server
         self._controls = ControlServices(node, recorder, self._arrivals, self.status)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._reported: set[str] = set()
@@ -77,19 +107,18 @@ class BufferNode:
     def run(self, stop: Stop) -> None:
         self._log.info(f"recording to {self._path}")
         chores: dict[Callable[[], None], float] = {
-            self._serve_controls: _POLL_S / 2,
             self._listener.discover: 0.05,
             self._publish_status: 1,
             self._log_status: 30,
             self._recorder.note_ended_drops: 5,
             self._recorder.note_drops: 60,
-            self._samples.maintain: 1,
+            self._samples.watch: 1,
         }
         # By our own clock: ROS timers would stop with simulated time.
         due = {chore: time.monotonic() + period for chore, period in chores.items()}
         try:
             while not stop.requested:
-                self._samples.responder.serve(_POLL_S)
+                self._serve_controls()
                 now = time.monotonic()
                 if now - self._caught_up_at > _POLL_S / 2:
                     self._catch_up()
@@ -100,12 +129,11 @@ class BufferNode:
             self._finish()
         finally:
             self._controls.close()
-            self._samples.close()
 
     def _serve_controls(self) -> None:
         with suppress(RclError, UnicodeError):  # as in `Responder`
             self._controls.watch()
-            self._runtime.executor.spin_once(0)
+            self._runtime.executor.spin_once(_POLL_S)
 
     def _catch_up(self) -> None:
         before = time.monotonic_ns()

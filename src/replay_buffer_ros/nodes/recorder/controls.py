@@ -21,6 +21,7 @@ from replay_buffer_ros.steps.items import Control, Label, Verb
 from replay_buffer_ros.store import ReplayBuffer
 
 _MAX_VALUE_LENGTH = 1000
+_MAX_LABELS = 64  # so that together they fit in a journal record
 _STANDSTILL_S = 1  # of a simulated or header clock, after which a call waits no more
 _MARK_S = 2
 _LONGEST_S = 8  # longer than any wait for a message
@@ -33,10 +34,11 @@ class _Waiting:
     call: Control
     reply: Future[str]
     since: float
+    is_confirming: bool = False
 
 
 class ControlServices:
-    """A call takes effect in step with the messages, and is answered once it has."""
+    """A call takes effect in step with the messages, and is answered once that is on the disk."""
 
     def __init__(
         self,
@@ -48,7 +50,8 @@ class ControlServices:
         self._node = node
         self._recorder = recorder
         self._arrivals = arrivals
-        self._snapshots = ThreadPoolExecutor(1)
+        self._snapshots, self._commits = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._labels: frozenset[str] = frozenset()
         self._waiting: list[_Waiting] = []
         self._clock = (0, time.monotonic())  # the steps' time, and when it last moved
         handlers: dict[str, tuple[Any, Callable[[Any], Reply]]] = {
@@ -75,6 +78,7 @@ class ControlServices:
 
     def close(self) -> None:
         self._snapshots.shutdown()
+        self._commits.shutdown()
 
     def _replying(self, handler: Callable[[Any], Reply]) -> Callable[[Any, Any], Any]:
         async def serve(request: Any, response: Any) -> Any:
@@ -107,16 +111,28 @@ class ControlServices:
         for each in self._waiting:
             waited, outcome = now - each.since, each.call.reply
             if outcome.done():
-                _copy(outcome, each.reply)
-            elif each.call.verb == "mark" and not self._recorder.episodes.is_ending(each.call):
-                if waited > _MARK_S:
-                    each.reply.set_result(
-                        "the mark will be stored with the last step, which is still open"
-                    )
-            elif waited > (_STANDSTILL_S if stands else _LONGEST_S):
-                self._arrivals.flush(time.time_ns())
-                self._recorder.input.settle()
-        self._waiting = [each for each in self._waiting if not each.reply.done()]
+                self._commits.submit(self._confirm, outcome, each.reply)
+                each.is_confirming = True
+                continue
+            if waited > _MARK_S:
+                self._recorder.episodes.answer_marks()
+            if not outcome.done() and waited > (_STANDSTILL_S if stands else _LONGEST_S):
+                self._settle()
+        self._waiting = [each for each in self._waiting if not each.is_confirming]
+
+    def _settle(self) -> None:
+        self._arrivals.flush(time.time_ns())
+        self._recorder.input.settle()
+
+    def _confirm(self, outcome: Future[str], reply: Future[str]) -> None:
+        try:
+            message = outcome.result()
+            if self._recorder.buffer is not None:
+                self._recorder.buffer.commit()
+        except Exception as error:
+            reply.set_exception(error)
+        else:
+            reply.set_result(message)
 
     def _buffer(self) -> ReplayBuffer:
         if self._recorder.buffer is None:
@@ -140,16 +156,12 @@ class ControlServices:
         if key in ("reward_definition", "source_hash", "pairing"):
             raise InvalidInputError(f"{key} is set by the recorder")
         check_count("the value's length", len(request.value), most=_MAX_VALUE_LENGTH)
+        labels = (self._labels | {key}) if request.value else (self._labels - {key})
+        check_count("the number of labels", len(labels), most=_MAX_LABELS)
+        self._labels = labels
         self._arrivals.push(Label(time.time_ns(), key, request.value or None))
-        return f"{key} is set for the steps from now on"
+        return f"{key} is set for this run's steps from now on"
 
     def _snapshot(self, request: Any) -> Reply:
         buffer = self._buffer()
         return self._snapshots.submit(lambda: json.dumps(buffer.snapshot(request.name)))
-
-
-def _copy(done: Future[str], to: Future[str]) -> None:
-    if error := done.exception():
-        to.set_exception(error)
-    else:
-        to.set_result(done.result())

@@ -29,7 +29,7 @@ _NO_SEQUENCE = (0, (1 << 64) - 1, None)
 
 @dataclass
 class _Topic:
-    name: str  # as in the config
+    name: str  # as in the config; rclpy applies the remapping rules to it
     resolved: str
     standing: bool  # a message from before we started still counts
     inbox: Inbox
@@ -57,7 +57,7 @@ class Listener:
 
     def discover(self) -> None:
         for topic in self.topics.values():
-            everyone = self._node.get_publishers_info_by_topic(topic.resolved)
+            everyone = self._node.get_publishers_info_by_topic(topic.name)
             topic.publishers = len(everyone)
             topic.matched = min(topic.matched, len(everyone))  # so that `_drain` sees the next one
             if not everyone:
@@ -84,7 +84,7 @@ class Listener:
     def _choose_type(self, topic: _Topic, publishers: list[Any]) -> str:
         types = {each.topic_type for each in publishers}
         if len(types) > 1:  # such as Twist and TwistStamped: the robot obeys only one of them
-            subscribers = self._node.get_subscriptions_info_by_topic(topic.resolved)
+            subscribers = self._node.get_subscriptions_info_by_topic(topic.name)
             types = types & {s.topic_type for s in subscribers if not self._is_own(s)} or types
         present = topic.offer.type_name if topic.offer else ""
         chosen = present if present in types else min(types)
@@ -95,7 +95,7 @@ class Listener:
 
     def _check_definition(self, topic: _Topic, publishers: list[Any]) -> None:
         if topic.endpoint is None:
-            subscribers = self._node.get_subscriptions_info_by_topic(topic.resolved)
+            subscribers = self._node.get_subscriptions_info_by_topic(topic.name)
             # One that we have just replaced may still be listed.
             present = [
                 s for s in subscribers if topic.offer and s.topic_type == topic.offer.type_name
@@ -154,7 +154,7 @@ class Listener:
         subscription = topic.inbox.subscription
         matched = subscription.get_publisher_count()
         if matched > topic.matched and (
-            publishers := self._node.get_publishers_info_by_topic(topic.resolved)
+            publishers := self._node.get_publishers_info_by_topic(topic.name)
         ):
             self._check_definition(topic, publishers)
             self._notice_handover(topic, publishers)

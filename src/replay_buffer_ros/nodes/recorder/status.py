@@ -1,9 +1,9 @@
 """Evidence that the node is recording, for the `status` service, `/diagnostics` and the log."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
+from replay_buffer_ros import files
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.steps.arrival import Arrivals
 
@@ -51,9 +51,7 @@ def collect_status(
         "topics": topics,
         "transitions": 0 if view is None else view.size,
         "incidents": 0 if view is None else len(view.incidents.all),
-        "disk_free_bytes": shutil.disk_usage(
-            next(p for p in (path, *path.parents) if p.exists())
-        ).free,
+        "disk_free_bytes": files.room(path, 0),
     }
 
 

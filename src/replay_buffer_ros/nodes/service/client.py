@@ -2,9 +2,12 @@
 
 import json
 import random
+import threading
 import time
+import uuid
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -18,12 +21,14 @@ from replay_buffer_ros.nodes.service.caller import Caller
 from replay_buffer_ros.nodes.service.local_access import LocalAccess
 from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
 from replay_buffer_ros.sampling.gather.gatherer import Batch
+from replay_buffer_ros.sampling.native import random_state
 from replay_buffer_ros.sampling.select.selection import checked_priorities
 from replay_buffer_ros.sampling.transforms.relabel import RewardFunction
 from replay_buffer_ros.store import plain_json
 
 _REMOTE = "remote"  # an identity that matches no buffer
 _WAIT_S = 0.01
+_CLOSE_S = 0.2
 
 
 class ReplayClient(BatchSource):
@@ -32,7 +37,8 @@ class ReplayClient(BatchSource):
     Args:
         node: Your node, whose namespace and domain the client then shares.
         server: The buffer node's name.
-        name: This learner's sampler, under which the node keeps its priorities.
+        name: Clients with the same name and options share priorities, which the node saves,
+            and the update budget. Without one they share nothing.
         buffers: "live", or names from the config's `serve`; add "@name" for a snapshot.
         snapshot: Short for `buffers=["live@<snapshot>"]`.
         timeout: Seconds that a call may take, retries and waiting for steps included.
@@ -47,7 +53,7 @@ class ReplayClient(BatchSource):
         node: Any = None,
         server: str = "replay_buffer",
         *,
-        name: str = "default",
+        name: str | None = None,
         buffers: Sequence[str] = ("live",),
         snapshot: str | None = None,
         timeout: float = 10.0,
@@ -60,7 +66,8 @@ class ReplayClient(BatchSource):
         if isinstance(node, str):
             raise InvalidInputError(f"the first argument is your node; pass server={node!r}")
         description = {
-            "name": check_name("sampler", name),
+            "name": None if name is None else check_name("sampler", name),
+            "client": uuid.uuid4().hex if name is None else "",
             "buffers": [f"live@{snapshot}"] if snapshot else list(buffers),
             "options": asdict(self.options),
         }
@@ -70,6 +77,11 @@ class ReplayClient(BatchSource):
         self._local: LocalAccess | None = None
         self._sample_bytes = 0  # in the last reply
         self._request_ids = random.Random()
+        # Kept here, so that neither other clients nor a restart of the node change the draws.
+        self._random_state = int(random_state(self.options.seed)[0])
+        self._drawing = threading.Lock()
+        self._has_own_sampler = False
+        self._is_unnamed = name is None
         place = () if node is None else (node.get_namespace(), node.context.get_domain_id())
         self._caller = Caller(server, *place)
         self._close = weakref.finalize(self, self._caller.close)
@@ -103,8 +115,14 @@ class ReplayClient(BatchSource):
         request.sampler, request.identity = self._sampler, identity
         expected = request.batch_size * request.count * self._sample_bytes
         service = LARGE_SAMPLE if expected > LARGE_REPLY_BYTES else "sample"
-        response = self._caller.call(interfaces.Sample, service, request, self._timeout, expected)
-        interfaces.raise_reported(response)
+        with self._drawing:
+            request.random_state = self._random_state
+            response = self._caller.call(
+                interfaces.Sample, service, request, self._timeout, expected
+            )
+            interfaces.raise_reported(response)
+            self._random_state = response.random_state or self._random_state
+        self._has_own_sampler = self._is_unnamed
         if response.paths:
             try:
                 self._local = LocalAccess(response.paths, self.options)
@@ -138,5 +156,10 @@ class ReplayClient(BatchSource):
         return self._caller.status(self._timeout)
 
     def close(self) -> None:
+        if self._has_own_sampler:
+            self._has_own_sampler = False
+            request = interfaces.Sample.Request(sampler=self._sampler, close=True)
+            with suppress(ReplayBufferError):  # otherwise the node forgets it in time
+                self._caller.call(interfaces.Sample, "sample", request, _CLOSE_S)
         self._close()
         self._local = None

@@ -1,18 +1,18 @@
 """The `sample` and `update_priorities` services."""
 
 import json
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from replay_buffer_ros.checks import check_choice, check_count, check_form
-from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ReplayBufferError
-from replay_buffer_ros.nodes.compat.direct import Responder, unspun_group
-from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities, fill_message, report
-from replay_buffer_ros.nodes.runtime import LARGE_SAMPLE, LARGE_SAMPLE_QOS, SERVICE_QOS
+from replay_buffer_ros.errors import InvalidInputError, ReplayBufferError
+from replay_buffer_ros.nodes.interfaces import fill_message, report
+from replay_buffer_ros.nodes.runtime import LIVE
 from replay_buffer_ros.nodes.service.local_access import LARGE_BATCH_BYTES, identity
 from replay_buffer_ros.sampling.batches import check_request
 from replay_buffer_ros.sampling.engine import SAVE_PERIOD_S, Engine
@@ -20,51 +20,57 @@ from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.store import MAX_BUFFERS, ReplayBuffer
 
-LIVE = "live"
-# Recording waits while a reply is built, so its size is limited.
 MAX_REPLY_BATCHES = 1 << 16
 MAX_REPLY_BYTES = 256 << 20
 MAX_SAMPLERS = 32
 _MAX_SAMPLER_TEXT = 256 << 10
+_RECENT_REQUESTS = 100
+_RETRY_S = 15  # for which a reply is kept
 
 
 @dataclass
 class _Served:
-    name: str
+    name: str | None
     engine: Engine
     identity: str
-    last_request: int = 0
-    position_before: tuple[int, int] = (0, 0)
+    # For each recent request: the random state before it, and the batches that it was charged.
+    recent: dict[int, tuple[int, int]] = field(default_factory=dict)
+
+
+class _Reply(NamedTuple):
+    request: tuple[object, ...]
+    response: Any
+    expires: float
 
 
 class Samplers:
     """Answers requests. Each distinct description of a sampler gets its own state."""
 
     def __init__(
-        self,
-        live: Callable[[], ReplayBuffer | None],
-        others: Mapping[str, ReplayBuffer],
-        catch_up: Callable[[], object],
-        warn: Callable[[str], object],
+        self, open_buffer: Callable[[str], ReplayBuffer], warn: Callable[[str], object]
     ) -> None:
-        self._live = live
-        self._others = others
-        self._catch_up = catch_up
+        self._open_buffer = open_buffer
         self._warn = warn
         self._samplers: dict[str, _Served] = {}
+        self._replies: dict[str, _Reply] = {}  # the last of each sampler, for a retry
         self.sample = _reporting(self._sample)
         self.update_priorities = _reporting(self._update)
 
     def _served(self, text: str) -> _Served:
         served = self._samplers.pop(text, None) or self._create(text)
+        if len(self._samplers) >= MAX_SAMPLERS:
+            self._forget(min(self._samplers, key=lambda each: _would_lose(self._samplers[each])))
         self._samplers[text] = served  # so the least recently used comes first
-        if len(self._samplers) > MAX_SAMPLERS:
-            self._save(self._samplers.pop(next(iter(self._samplers))))
         return served
+
+    def _forget(self, text: str) -> None:
+        self._replies.pop(text, None)
+        if served := self._samplers.pop(text, None):
+            self._save(served)
 
     def _create(self, text: str) -> _Served:
         name, labels, options = _parse_description(text)
-        opened = {label: self._buffer(label) for label in dict.fromkeys(labels)}
+        opened = {label: self._open_buffer(label) for label in dict.fromkeys(labels)}
         buffers = [opened[label] for label in labels]
         for namesake in self._samplers.values():
             if namesake.name == name:  # a learner that changed an option keeps its priorities
@@ -72,27 +78,55 @@ class Samplers:
         engine = Engine(buffers, options, name)
         return _Served(name, engine, identity(buffers))
 
-    def _buffer(self, label: str) -> ReplayBuffer:
-        name, _, snapshot = label.partition("@")
-        check_choice("buffer", name, [LIVE, *self._others])
-        if (buffer := self._live() if name == LIVE else self._others[name]) is None:
-            raise NotReadyError("the buffer holds 0 transitions: no step has been recorded yet")
-        return ReplayBuffer.open(buffer.path, snapshot=snapshot) if snapshot else buffer
+    def _sample(self, request: Any, response: Any) -> Any:
+        text = request.sampler
+        if request.close:
+            if _parse_description(text)[0] is None:  # others may be using a name
+                self._forget(text)
+            return response
+        asked = (request.request_id, request.identity, request.batch_size, request.count)
+        if (last := self._replies.pop(text, None)) and last.request == asked:
+            response = last.response
+        else:
+            del last  # before the next one is built
+            self._answer(self._served(text), request, response)
+        if request.request_id:
+            self._remember(text, _Reply(asked, response, time.monotonic() + _RETRY_S))
+        return response
 
-    def _sample(self, request: Any, response: Any) -> None:
-        self._catch_up()
-        served = self._served(request.sampler)
+    def _remember(self, text: str, reply: _Reply) -> None:
+        replies = self._replies
+        replies[text] = reply
+        while (
+            len(replies) > 1
+            and sum(len(each.response.batch.data) for each in replies.values()) > MAX_REPLY_BYTES
+        ):
+            del replies[next(iter(replies))]
+
+    def _answer(self, served: _Served, request: Any, response: Any) -> None:
         if not request.identity:
             response.paths = [str(source.buffer.path) for source in served.engine.sources]
-        batch = served.engine.statistics() if request.statistics else self._draw(served, request)
-        fill_message(response.batch, batch)
+        if request.statistics:
+            fill_message(response.batch, served.engine.statistics())
+            return
+        selector, recent = served.engine.selector, served.recent
+        state, charged = recent.pop(request.request_id, (selector.random_state, 0))
+        selector.random_state = state = request.random_state or state
+        selector.batches = before = selector.batches - charged
+        try:
+            fill_message(response.batch, self._draw(served, request))
+        except BaseException:
+            selector.batches = before  # a refusal costs nothing
+            raise
+        response.random_state = selector.random_state
+        if request.request_id:
+            recent[request.request_id] = state, selector.batches - before
+            if len(recent) > _RECENT_REQUESTS:
+                del recent[next(iter(recent))]
 
     def _draw(self, served: _Served, request: Any) -> Batch:
         engine, (size, count) = served.engine, check_request(request.batch_size, request.count)
         check_count("the number of batches in one call", count, most=MAX_REPLY_BATCHES)
-        if request.request_id and request.request_id == served.last_request:
-            engine.selector.position = served.position_before
-        served.last_request, served.position_before = request.request_id, engine.selector.position
         large = engine.options.episodes or size * count * engine.sample_bytes >= LARGE_BATCH_BYTES
         if not large or request.identity != served.identity:
             return engine.fetch(size, count, MAX_REPLY_BYTES)
@@ -104,11 +138,14 @@ class Samplers:
         }
         return reply | (engine.statistics() if engine.options.normalize else {})
 
-    def _update(self, request: Any, response: Any) -> None:
+    def _update(self, request: Any, response: Any) -> Any:
         engine = self._served(request.sampler).engine
         response.stale = engine.update_priorities(request.ids, request.priorities)
+        return response
 
     def maintain(self) -> None:
+        now = time.monotonic()
+        self._replies = {text: each for text, each in self._replies.items() if each.expires > now}
         for served in self._samplers.values():
             self._save(served, SAVE_PERIOD_S)
             # A learner that has gone away must not keep evicted chunks on the disk.
@@ -128,7 +165,7 @@ class Samplers:
     def status(self) -> list[dict[str, Any]]:
         return [
             {
-                "name": served.name,
+                "name": served.name or "(unnamed)",
                 "batches": (selector := served.engine.selector).batches,
                 "updates_per_step": selector.batches / max(selector.new_steps, 1),
                 "stale_updates": selector.stale_updates,
@@ -137,37 +174,16 @@ class Samplers:
         ]
 
 
-class SampleServices(Samplers):
-    """The samplers behind a node's services."""
-
-    def __init__(
-        self,
-        node: Any,
-        live: Callable[[], ReplayBuffer | None],
-        others: Mapping[str, ReplayBuffer],
-        catch_up: Callable[[], object],
-    ) -> None:
-        super().__init__(live, others, catch_up, node.get_logger().warning)
-        group = unspun_group()
-        services = [
-            node.create_service(kind, f"~/{name}", handler, qos_profile=qos, callback_group=group)
-            for kind, name, handler, qos in (
-                (Sample, "sample", self.sample, SERVICE_QOS),
-                (Sample, LARGE_SAMPLE, self.sample, LARGE_SAMPLE_QOS),
-                (UpdatePriorities, "update_priorities", self.update_priorities, SERVICE_QOS),
-            )
-        ]
-        self.responder = Responder(node.context, services)
-
-    def close(self) -> None:
-        super().close()
-        self.responder.close()
+def _would_lose(served: _Served) -> bool:
+    """Whether it has state that is kept nowhere else."""
+    options = served.engine.options
+    return bool(options.updates_per_step or (options.prioritized and served.name is None))
 
 
-def _parse_description(text: str) -> tuple[str, list[str], Options]:
+def _parse_description(text: str) -> tuple[str | None, list[str], Options]:
     """Return a sampler's name, the labels of its buffers, and its options."""
     check_count("the length of the sampler's description", len(text), most=_MAX_SAMPLER_TEXT)
-    defaults: dict[str, Any] = {"name": "default", "buffers": [LIVE], "options": {}}
+    defaults: dict[str, Any] = {"name": "default", "client": "", "buffers": [LIVE], "options": {}}
     try:
         given = defaults | json.loads(text or "{}")
     except (ValueError, TypeError, RecursionError) as error:
@@ -179,12 +195,12 @@ def _parse_description(text: str) -> tuple[str, list[str], Options]:
     return given["name"], list(map(str, given["buffers"])), Options.parse(given["options"])
 
 
-def _reporting(handler: Callable[[Any, Any], None]) -> Callable[[Any, Any], Any]:
+def _reporting(handler: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def serve(request: Any, response: Any) -> Any:
         try:
-            handler(request, response)
-        except Exception as error:  # no request may stop the recording
+            return handler(request, response)
+        except Exception as error:  # no request may stop the others
             report(error, response)
-        return response
+            return response
 
     return serve

@@ -15,7 +15,8 @@ _KNOWN_TO_KERNELS = ("row", "flags", "step", "reward")
 
 
 def column_numbers(schema: Schema) -> dict[str, int]:
-    names = dict.fromkeys((*_KNOWN_TO_KERNELS, *schema.columns))
+    """The same for buffers that list their observations in another order."""
+    names = dict.fromkeys((*_KNOWN_TO_KERNELS, *sorted(schema.columns)))
     return {name: number for number, name in enumerate(names)}
 
 

@@ -1,15 +1,15 @@
 """The columns that come on request and are not plain copies: events, `rare` and provenance."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.sampling.gather.plan import STORED_COLUMNS
+from replay_buffer_ros.sampling.gather.provenance import ProvenanceColumn
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.source import SampledBuffer
-from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema, View
+from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Runs, Schema, View, bits_of
 
 
 def split_columns(schema: Schema, options: Options) -> tuple[list[str], list[str]]:
@@ -20,36 +20,51 @@ def split_columns(schema: Schema, options: Options) -> tuple[list[str], list[str
     return [plain[n] for n in wanted if n in plain], [n for n in wanted if n not in plain]
 
 
-def annotate(
-    sources: Sequence[SampledBuffer], names: Sequence[str], ids: Rows, lasts: Rows, max_bytes: int
-) -> dict[str, Array]:
-    """Events are those of rows `ids` to `lasts`; the rest describe the first. Padding is 0."""
-    views = [source.view for source in sources]
-    owned = [ids >> BUFFER_SHIFT == number for number in range(len(sources))]
-    rows = ids & ROW_MASK
-    columns: dict[str, Array] = {}
-    room = max_bytes - len(ids) * len(names)
-    _check_room(room, max_bytes)
-    for name in names:
-        if name == "events" or name.startswith("event."):
-            known = [event for view in views for event in view.facts.events]
-            # A class that has not occurred yet is simply never set.
-            events = known if name == "events" else [name.removeprefix("event.")]
-            columns |= {f"event.{event}": np.zeros(len(ids), bool) for event in events}
-            for view, mine in zip(views, owned, strict=True):
-                bits = _events_between(view, rows[mine], lasts[mine])
-                for bit, event in enumerate(view.facts.events):
-                    if event in events:
-                        columns[f"event.{event}"][mine] = bits >> bit & 1
-        elif name == "rare":
-            columns[name] = np.zeros(len(ids), bool)
-            for view, mine in zip(views, owned, strict=True):
-                columns[name][mine] = view.incidents.runs.contains(rows[mine])
-        else:
-            table, index = _provenance(name, views, owned, rows)
-            _check_room(room := room - len(ids) * table.itemsize, max_bytes)
-            columns[name] = table[index]
-    return columns
+class Annotations:
+    def __init__(self, sources: Sequence[SampledBuffer], names: Sequence[str]) -> None:
+        self._sources, self._names = sources, names
+        self._provenance: dict[str, ProvenanceColumn] = {}
+
+    def columns(self, ids: Rows, lasts: Rows, max_bytes: int) -> dict[str, Array]:
+        """Events are those of rows `ids` to `lasts`; the rest describe the first. Padding is 0."""
+        views = [source.view for source in self._sources]
+        owned = [ids >> BUFFER_SHIFT == number for number in range(len(views))]
+        rows = ids & ROW_MASK
+        known = [event for view in views for event in view.facts.events]
+        columns: dict[str, Array] = {}
+        room = max_bytes - len(ids) * (len(self._names) + len(known) * ("events" in self._names))
+        _check_room(room, max_bytes)
+        events: dict[str, Array] = {}
+        for name in self._names:
+            if name == "events" or name.startswith("event."):
+                # A class that has not occurred yet is simply never set.
+                for event in known if name == "events" else [name.removeprefix("event.")]:
+                    columns[f"event.{event}"] = events[event] = np.zeros(len(ids), bool)
+            elif name == "rare":
+                columns[name] = np.zeros(len(ids), bool)
+                for view, mine in zip(views, owned, strict=True):
+                    columns[name][mine] = view.incidents.runs.contains(rows[mine])
+            else:
+                table, index = self._provenance_column(name, views).values(views, owned, rows)
+                _check_room(room := room - len(ids) * table.itemsize, max_bytes)
+                columns[name] = table[index]
+        for view, mine in zip(views, owned, strict=True) if events else ():
+            bits = _events_between(view, rows[mine], lasts[mine])
+            for bit, event in enumerate(view.facts.events):
+                if event in events:
+                    events[event][mine] = bits >> bit & 1
+        return columns
+
+    def _provenance_column(self, name: str, views: list[View]) -> ProvenanceColumn:
+        if name not in self._provenance:
+            key = name.removeprefix("provenance.")
+            known = {each for view in views for each in view.facts.provenance_keys}
+            if key not in known:
+                known |= {"events", "rare", *STORED_COLUMNS}
+                known |= {f"extra.{extra}" for extra in views[0].schema.extras}
+                raise InvalidInputError(f"unknown column {name!r}; {suggest(key, known)}")
+            self._provenance[name] = ProvenanceColumn(key, len(views))
+        return self._provenance[name]
 
 
 def _check_room(room: int, max_bytes: int) -> None:
@@ -58,29 +73,15 @@ def _check_room(room: int, max_bytes: int) -> None:
 
 
 def _events_between(view: View, rows: Rows, lasts: Rows) -> Array:
+    """Windows may overlap, so each row is read once."""
+    if (rows == lasts).all():
+        return view.events(rows)
     bits = np.zeros(len(rows), np.uint32)
-    for step in range((lasts - rows).max(initial=0) + 1):
-        bits |= view.events(np.minimum(rows + step, lasts))
+    for block in Runs.of(rows, lasts + 1).blocks(1 << 20):
+        events = view.events(block)
+        for bit in bits_of(int(np.bitwise_or.reduce(events))):
+            having = block[events >> bit & 1 != 0]
+            bits[having.searchsorted(rows) < having.searchsorted(lasts, "right")] |= np.uint32(
+                1 << bit
+            )
     return bits
-
-
-def _provenance(name: str, views: list[View], owned: list[Array], rows: Rows) -> tuple[Array, Rows]:
-    """Return each record's value, and the record of each row."""
-    key = name.removeprefix("provenance.")
-    records = [record.values for view in views for record in view.facts.provenance]
-    values: list[Any] = [record.get(key) for record in records]
-    if all(value is None for value in values):
-        known = {"events", "rare", *STORED_COLUMNS, *(key for each in records for key in each)}
-        known |= {f"extra.{extra}" for extra in views[0].schema.extras}
-        raise InvalidInputError(f"unknown column {name!r}; {suggest(key, known)}")
-    # Beside NaN or a fraction, a whole number becomes a float, which must not round it.
-    whole = all(isinstance(value, int) and abs(value) < 1 << 63 for value in values)
-    if whole or all(v is None or (isinstance(v, int | float) and float(v) == v) for v in values):
-        table = np.array([0, *(np.nan if value is None else value for value in values)])
-    else:
-        table = np.array(["", *("" if value is None else str(value) for value in values)])
-    index, base = np.zeros(len(rows), np.int64), 1
-    for view, mine in zip(views, owned, strict=True):
-        index[mine] = base + view.read("provenance", rows[mine]).astype(np.int64)
-        base += view.facts.provenance_count
-    return table, index

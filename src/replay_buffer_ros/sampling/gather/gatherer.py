@@ -8,7 +8,7 @@ import numpy as np
 
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.sampling.gather.annotations import annotate, split_columns
+from replay_buffer_ros.sampling.gather.annotations import Annotations, split_columns
 from replay_buffer_ros.sampling.gather.kernel import NO_LIMITS, NO_MOVES, gather
 from replay_buffer_ros.sampling.gather.paging import Paging
 from replay_buffer_ros.sampling.gather.plan import BatchLayout
@@ -22,6 +22,7 @@ Batch: TypeAlias = dict[str, Array]
 
 MAX_BATCH_BYTES = 2_000_000_000  # NumPy's records end at 2 GiB
 _NO_HORIZON = 1 << 40
+_STEP_SCRATCH = 128  # bytes of ids, places, limits and moves while a step is gathered
 
 
 class Gatherer:
@@ -31,11 +32,14 @@ class Gatherer:
         self._sources = sources
         self._options = options
         self._schema = schema = _common_schema(sources)
-        stored, self._annotations = split_columns(schema, options)
+        stored, others = split_columns(schema, options)
+        self._annotations = Annotations(sources, others) if others else None
         self._plan = BatchLayout(schema, options, stored)
         self._n_step = 1 if options.relabel else options.n_step
         self._horizon = max(self._n_step, options.action_chunk or 1)
-        self._needs_limits = self._horizon > 1 or (options.frame_stack or 1) > 1
+        self._stack = options.frame_stack or 1
+        self._step_scratch = _STEP_SCRATCH + 8 * max(self._stack, options.action_chunk or 1)
+        self._needs_limits = self._horizon > 1 or self._stack > 1
         self._moves_images = bool(options.random_shift or options.random_crop)
         self._has_axes = bool(options.sequence_length or options.episodes or options.relabel)
         self._repeat_edges = options.padding == "edge"
@@ -60,6 +64,8 @@ class Gatherer:
             moves = NO_MOVES
         if self._has_axes:
             low, high = self._extents(ids, _NO_HORIZON)
+            for source, part in self._parts(ids):  # damage there could pass for an episode's end
+                source.view.check(high[part])
             if options.hindsight:
                 batch |= self._goals(ids, low, high, random)
             ids = self._unroll(ids, high, max_bytes)
@@ -68,8 +74,13 @@ class Gatherer:
         leading = ids.shape
         flat = ids.ravel() if self._has_axes else ids
         nbytes, tasks, outcome_offsets, record, names = self._plan.layout(leading)
+        limits = NO_LIMITS
+        if self._needs_limits:
+            limits = self._extents(flat, self._horizon)
+            if len(flat) * (self._step_scratch + 4 * self._n_step) > 2 * max_bytes:
+                longest = (limits[1] - (flat & ROW_MASK))[flat >= 0].max() + 1
+                self._check_scratch(len(flat), min(self._n_step, int(longest)), max_bytes)
         out = np.empty(nbytes, np.uint8)
-        limits = self._extents(flat, self._horizon) if self._needs_limits else NO_LIMITS
         shares = [(self._sources[0], flat, limits, moves, 0)]
         if len(self._sources) > 1:
             shares = [
@@ -78,6 +89,8 @@ class Gatherer:
             ]
         self._paging.start_batch()
         for source, its_ids, its_limits, its_moves, first in shares:
+            if source.view.unchecked.rows:
+                source.view.check(its_ids[its_ids >= 0] & ROW_MASK, self._stack, self._horizon)
             gather(
                 source.addresses, source.view.end, source.view.growing, tasks, outcome_offsets,
                 self._n_step, options.gamma, self._schema.has_reward, self._repeat_edges,
@@ -91,11 +104,18 @@ class Gatherer:
             lasts = flat & ROW_MASK
             if self._n_step > 1:
                 lasts = np.minimum(lasts + self._n_step - 1, limits[1])
-            columns = annotate(self._sources, self._annotations, flat, lasts, max_bytes)
+            columns = self._annotations.columns(flat, lasts, max_bytes)
             for key, column in columns.items():
                 batch[key] = column.reshape(leading)
         batch["weight"] = selection.weights
         return batch
+
+    def _check_scratch(self, steps: int, rewards: int, max_bytes: int) -> None:
+        if (needed := steps * (self._step_scratch + 4 * rewards)) > 2 * max_bytes:
+            raise InvalidInputError(
+                f"the request needs {needed:,} bytes of working memory, over the limit of "
+                f"{2 * max_bytes:,}; ask for fewer samples or shorter windows"
+            )
 
     def _parts(self, ids: Rows) -> list[tuple[SampledBuffer, slice]]:
         """Split into stretches of one buffer each. Padding goes with what it follows."""
@@ -119,6 +139,9 @@ class Gatherer:
             and (nbytes := len(ids) * (length or 1) * self.sample_bytes) > max_bytes
         ):
             raise too_large(nbytes, max_bytes)
+        self._check_scratch(
+            len(ids) * (length or 1) * (options.n_step if options.relabel else 1), 1, max_bytes
+        )
         ahead = np.zeros((), np.int64)
         for size in (length, options.n_step if options.relabel else None):
             if size:
@@ -130,7 +153,10 @@ class Gatherer:
         earliest = {"future": ids & ROW_MASK, "final": high, "episode": low + 1}
         rows = random.integers(earliest[options.hindsight or ""], high, endpoint=True)
         column = f"observation/{options.achieved}"
-        goals = [source.view.read(column, rows[part]) for source, part in self._parts(ids)]
+        goals = []
+        for source, part in self._parts(ids):
+            source.view.check(rows[part], 0, 0)
+            goals.append(source.view.read(column, rows[part]))
         return {
             "hindsight_goal": np.concatenate(goals),
             "relabelled": random.random(len(ids)) < options.hindsight_ratio,
@@ -146,10 +172,7 @@ def _common_schema(sources: Sequence[SampledBuffer]) -> Schema:
     for other in (source.buffer for source in sources[1:]):
         # Topics may differ between robots, so definitions are not compared.
         ours, theirs = (each.schema.to_json() | {"definitions": None} for each in (first, other))
-        changed = differences(ours, theirs)
-        if not changed and list(first.schema.columns) != list(other.schema.columns):
-            changed = ["the observations are in another order"]
-        if changed:
+        if changed := differences(ours, theirs):
             raise InvalidInputError(f"{first.path} and {other.path} differ: {'; '.join(changed)}")
     return first.schema
 

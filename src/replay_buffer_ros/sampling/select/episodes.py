@@ -15,7 +15,7 @@ class WholeEpisodes:
         passed = edges.searchsorted(starts, "right")
         protected = (passed & 1 == 1) & (passed == edges.searchsorted(ends - 1, "right"))
         groups = (starts[~protected], starts[protected], starts[:0])
-        self.stratum_rows = tuple(Runs.of(rows, rows + 1) for rows in groups)
+        self.stratum_rows = tuple(Runs.of_rows(rows) for rows in groups)
         self.counts = tuple(len(rows) for rows in groups)
         stands_for = steps.represented[ORDINARY] / max(steps.counts[ORDINARY], 1)
         self.represented = (self.counts[ORDINARY] * stands_for, *self.counts[1:])

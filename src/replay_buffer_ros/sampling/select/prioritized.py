@@ -5,6 +5,7 @@ P(i) is proportional to p(i)^alpha, and w(i) = (P(i) / the smallest P in the buf
 
 import io
 import logging
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,6 +50,14 @@ class PrioritizedSelector:
         self._used: list[tuple[int, PriorityTable]] = []  # with their strata
         self._held: _Extent | None = None
         self._path = None if name is None else source.buffer.path / PRIORITIES / f"{name}.npz"
+        self._is_saved = self._path is not None and alpha != 0
+        if self._path and not os.access(files.nearest_existing(self._path.parent), os.W_OK):
+            self._is_saved = False
+            logger.warning(
+                "%s is read-only, so the priorities of %r will not be saved",
+                source.buffer.path,
+                name,
+            )
 
     def draw(
         self, state: Array, rare_fraction: float, beta: float, ids: Rows, weights: Array
@@ -118,7 +127,7 @@ class PrioritizedSelector:
         return [(ids | self._source.tag, np.where(assigned, 1, -1) * priorities**self._alpha)]
 
     def save(self) -> None:
-        if self._path is None or self._alpha == 0:
+        if self._path is None or not self._is_saved:
             return
         ids, masses = map(np.concatenate, zip(*(t.items() for t in self._tables), strict=True))
         order = ids.argsort()

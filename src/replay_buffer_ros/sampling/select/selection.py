@@ -54,13 +54,13 @@ class Selector:
         return sum(each.view.recorded - each.buffer.recorded_at_open for each in self._sources)
 
     @property
-    def position(self) -> tuple[int, int]:
-        """Set it back to draw the same batches again, at no further charge to the limiter."""
-        return self.batches, self._state.item(0)
+    def random_state(self) -> int:
+        """Set it back to draw the same batches again."""
+        return int(self._state.item(0))
 
-    @position.setter
-    def position(self, position: tuple[int, int]) -> None:
-        self.batches, self._state[0] = position
+    @random_state.setter
+    def random_state(self, state: int) -> None:
+        self._state[0] = state
 
     def allowed(self, wanted: int) -> int:
         """Return how many of the `wanted` batches may be drawn now, or raise why none may."""

@@ -32,8 +32,7 @@ def relabel(batch: Batch, options: Options, function: RewardFunction) -> Batch:
         _replace_goals(steps, batch.pop("hindsight_goal"), batch["relabelled"], mask, options)
         rewards, reached = _evaluate(function, steps, mask, options)
         if reached is not None and originally_reached is not None:
-            # An end that the old goal does not explain, such as a collision, stays an end.
-            other_end = terminated & (~originally_reached | steps.get("event.collision", False))
+            other_end = terminated & (~originally_reached | _has_other_event(steps, options))
             relabelled = _spread(batch["relabelled"], mask.ndim)
             ended = terminated
             terminated = np.where(relabelled, reached | other_end, terminated)
@@ -45,6 +44,13 @@ def relabel(batch: Batch, options: Options, function: RewardFunction) -> Batch:
     steps |= {"terminated": terminated, "truncated": truncated}
     folded = _fold(steps, rewards, mask, options)
     return {key: batch[key] for key in _PER_SAMPLE if key in batch} | folded
+
+
+def _has_other_event(steps: Batch, options: Options) -> Array:
+    """A crash on the old goal would have ended the episode under any goal."""
+    of_the_goal = {f"event.{name}" for name in options.goal_events}
+    others = (steps[key] for key in steps.keys() - of_the_goal if key.startswith("event."))
+    return sum(others, np.zeros_like(steps["terminated"]))
 
 
 def _spread(per_sample: Array, axes: int) -> Array:

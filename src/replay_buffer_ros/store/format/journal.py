@@ -31,6 +31,8 @@ MAX_RECORD_BYTES = 1 << 20
 # Python's parser recurses, so a reader might fail on a value that its writer could just encode.
 MAX_RECORD_DEPTH = 100
 
+NUMBERED = ("session", "event", "provenance")
+
 _EVERY_RECORD = {"kind": str, "at": ROW_MASK, "transitions": ROW_MASK}
 _FORMS = {
     "event": {"name": str},
@@ -68,7 +70,11 @@ def _depth(value: Any) -> int:
     return depth
 
 
-def _parse(text: bytes) -> Record:
+def parse_line(line: bytes) -> Record | None:
+    """None if it fails its checksum. Raises ValueError or RecursionError if it is no record."""
+    checksum, _, text = line.partition(b" ")
+    if checksum != xxh3_64_hexdigest(text).encode():
+        return None
     record: Record = json.loads(text)
     check_form("record", record, _EVERY_RECORD)
     check_form(record["kind"], record, _FORMS.get(record["kind"], {}))
@@ -81,7 +87,7 @@ def _parse(text: bytes) -> Record:
         ):
             raise InvalidInputError(f"the rows and steps of {record} do not add up")
     elif record["kind"] == "discard_earlier":
-        span = _as_discard(record)
+        span = as_discard(record)
         if not record["steps"] <= span["transitions"] <= record["transitions"] or not (
             0 < record["episodes"] <= record["episode"] + 1 and span["at"] <= record["at"]
         ):
@@ -92,7 +98,7 @@ def _parse(text: bytes) -> Record:
     return record
 
 
-def _as_discard(record: Record) -> Record:
+def as_discard(record: Record) -> Record:
     """Place the discard of some earlier episodes where the last of them ends."""
     end = record["first"] + record["steps"] + record["episodes"] - 1
     return record | {"at": end, "transitions": end - record["episode"] - 1}
@@ -107,16 +113,43 @@ class Provenance:
     values: Mapping[str, Any]
 
 
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """Events that were set by hand, in row order. Versions share one growing array."""
+
+    _table: Rows = field(default_factory=lambda: np.empty((2, 0), np.int64))
+    _count: int = 0
+
+    @property
+    def rows(self) -> Rows:
+        return self._table[0, : self._count]
+
+    @property
+    def bits(self) -> Rows:
+        return self._table[1, : self._count]
+
+    def followed_by(self, marks: list[tuple[int, int]]) -> "Marks":
+        table, count = self._table, self._count + len(marks)
+        if count > table.shape[1]:
+            table = np.concatenate((table, np.empty((2, count), np.int64)), axis=1)
+        table[:, self._count : count] = np.transpose(marks)
+        return Marks(table, count)
+
+    def copy(self) -> "Marks":
+        return Marks(self._table.copy(), self._count)
+
+
 @dataclass(frozen=True)
 class Facts:
     """What the journal said at one moment."""
 
     sessions: tuple[int, ...] = ()  # the first row of each
     events: tuple[str, ...] = ()  # by bit
-    marks: tuple[tuple[int, int], ...] = ()  # row and bit
+    marks: Marks = field(default_factory=Marks)
     discarded: tuple[Record, ...] = ()
     notes: tuple[Record, ...] = ()
     rewards: tuple[tuple[int, str], ...] = ()  # the row from which each definition holds
+    provenance_keys: frozenset[str] = frozenset()  # that have ever had a value
     # Provenance may change at every step, so versions share one growing list.
     provenance_count: int = 0
     _provenance: list[Provenance] = field(default_factory=list)
@@ -124,6 +157,12 @@ class Facts:
     @property
     def provenance(self) -> list[Provenance]:
         return self._provenance[: self.provenance_count]
+
+    def provenance_record(self, number: int) -> Provenance:
+        return self._provenance[number]
+
+    def provenance_from(self, number: int) -> list[Provenance]:
+        return self._provenance[number : self.provenance_count]
 
     @property
     def latest_provenance(self) -> Mapping[str, Any]:
@@ -138,6 +177,7 @@ class Facts:
         """Take many at once, since each call copies the tuples that grow."""
         added: defaultdict[str, list[Any]] = defaultdict(list)
         values, reward = self.latest_provenance, self.rewards[-1][1] if self.rewards else None
+        keys = self.provenance_keys
         for record in records:
             match record["kind"]:
                 case "session":
@@ -149,17 +189,21 @@ class Facts:
                 case "discard":
                     added["discarded"].append(record)
                 case "discard_earlier":
-                    added["discarded"].append(_as_discard(record))
+                    added["discarded"].append(as_discard(record))
                 case "note":
                     added["notes"].append(record)
                 case "provenance":
                     merged = {**values, **record["changes"]}
                     values = {key: value for key, value in merged.items() if value is not None}
                     self._provenance.append(Provenance(record["at"], record["transitions"], values))
+                    keys = keys if keys.issuperset(values) else keys.union(values)
                     if reward != (reward := _reward_name(values)):
                         added["rewards"].append((record["at"], reward))
+        marks = self.marks.followed_by(new) if (new := added.pop("marks", None)) else self.marks
         grown: dict[str, Any] = {name: (*getattr(self, name), *new) for name, new in added.items()}
-        return replace(self, provenance_count=len(self._provenance), **grown)
+        return replace(
+            self, marks=marks, provenance_keys=keys, provenance_count=len(self._provenance), **grown
+        )
 
 
 def _reward_name(values: Mapping[str, Any]) -> str:
@@ -183,11 +227,9 @@ class Journal:
         """Yield each whole record past `end`, with the position after it."""
         position = self.end
         for line in self._unread_bytes().split(b"\n")[:-1]:
-            checksum, _, text = line.partition(b" ")
-            if checksum != xxh3_64_hexdigest(text).encode():
-                return
             try:
-                record = _parse(text)
+                if (record := parse_line(line)) is None:
+                    return
             except (ValueError, RecursionError) as error:
                 raise DamagedBufferError(
                     f"{self.table.root} has a wrong record at byte {position}: {error}"
@@ -218,7 +260,7 @@ class Journal:
     def read_committed(self, end: int) -> None:
         if self.end > end:  # a reader had run ahead of the commit
             self.end, facts = self._committed
-            self.facts = replace(facts, _provenance=facts.provenance)
+            self.facts = replace(facts, marks=facts.marks.copy(), _provenance=facts.provenance)
         self.table.map_only(0, end)
         records, reached = [], self.end
         for record, position in self.unread():
@@ -233,6 +275,11 @@ class Journal:
 
     def append(self, record: Record) -> int:
         """Write a record and return the position after it, for `accept`."""
+        facts = self.facts
+        # Rows refer to these by their order, which a lost line must not shift for `repair`.
+        counts = len(facts.sessions), len(facts.events), facts.provenance_count
+        if record["kind"] in NUMBERED:
+            record = record | {"number": counts[NUMBERED.index(record["kind"])]}
         text = json.dumps(record).encode()
         line = b"%s %s\n" % (xxh3_64_hexdigest(text).encode(), text)
         self.table.reserve(self.end, self.end + len(line))

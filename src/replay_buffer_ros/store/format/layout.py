@@ -10,14 +10,17 @@ import numpy as np
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.store.format.journal import BYTES
-from replay_buffer_ros.store.format.manifest import Manifest
+from replay_buffer_ros.store.format.manifest import ChunkRows, Manifest
 from replay_buffer_ros.store.format.schema import MAX_FIELD_BYTES, Array, Field, Rows, Schema
 from replay_buffer_ros.store.retention.incidents import INCIDENT
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.tables.table import Table, checksums
 
 SNAPSHOTS = "snapshots"
-PRIORITIES = "journal/samplers"  # inside an array, where Zarr readers do not look for members
+# These are inside an array, where Zarr readers do not look for members.
+PRIORITIES = "journal/samplers"
+SPARE_ROOT = "journal/root.json"
+RESERVE = "journal/reserve"
 INCIDENT_COLUMNS = INCIDENT.names or ()
 
 _CHUNKS_PER_RING = 32
@@ -61,7 +64,15 @@ def plan_buffer(schema: Schema, settings: Settings, chunk_rows: int | None = Non
     """Describe a new, empty buffer. `chunk_rows` overrides the size of every chunk."""
     if chunk_rows is not None and chunk_rows.bit_count() != 1:
         raise InvalidInputError(f"chunk_rows must be a power of two, not {chunk_rows}")
-    ring_rows = _ring_rows(schema, settings)
+    manifest = Manifest(
+        uuid.uuid4().hex, schema, size_chunks(schema, settings, chunk_rows), settings
+    )
+    _check_fit(manifest, settings)
+    return manifest
+
+
+def size_chunks(schema: Schema, settings: Settings, chunk_rows: int | None = None) -> ChunkRows:
+    ring_rows = settings.ring_rows(schema)
 
     def size(table: str, field: Field) -> int:
         wanted = ring_rows // _CHUNKS_PER_RING if table in ("ring", "rare") else 0
@@ -71,18 +82,14 @@ def plan_buffer(schema: Schema, settings: Settings, chunk_rows: int | None = Non
             nearest = chunk_rows
         return min(nearest, 1 << (MAX_FIELD_BYTES // field.nbytes).bit_length() - 1)
 
-    sizes = {
+    return {
         table: {name: size(table, field) for name, field in fields.items()}
         for table, fields in _fields(schema).items()
     }
-    manifest = Manifest(uuid.uuid4().hex, schema, sizes, settings)
-    _check_fit(manifest, settings)
-    return manifest
 
 
-def _ring_rows(schema: Schema, settings: Settings) -> int:
-    budget = settings.max_bytes
-    return min(settings.capacity, budget // schema.row_bytes if budget else settings.capacity)
+def mappable_rows(sizes: ChunkRows) -> int:
+    return int(_MAX_MAPPINGS / sum(1 / rows for rows in sizes["ring"].values()))
 
 
 def chunk_set_bytes(manifest: Manifest, table: str) -> int:
@@ -116,9 +123,7 @@ def _check_fit(manifest: Manifest, settings: Settings) -> None:
         raise InvalidInputError(
             f"max_bytes is {settings.max_bytes:,}, but this buffer's chunks need {least:,}"
         )
-    mappings_per_row = sum(1 / rows for rows in manifest.chunk_rows["ring"].values())
-    most = int(_MAX_MAPPINGS / mappings_per_row)
-    if _ring_rows(manifest.schema, settings) > most:
+    if settings.ring_rows(manifest.schema) > (most := mappable_rows(manifest.chunk_rows)):
         raise InvalidInputError(
             f"capacity is {settings.capacity:,}, but at most {most:,} of this buffer's rows can "
             "be mapped into memory"

@@ -22,6 +22,7 @@ from replay_buffer_ros.store.retention.reservoir import NO_THRESHOLD
 from replay_buffer_ros.store.retention.settings import Settings
 
 FORMAT_VERSION = 1
+ChunkRows = dict[str, dict[str, int]]  # by table, then column
 
 _MAX_CHUNKS = 1 << 22  # of one column: far more than a process can map
 _SPAN = {"first": ROW_MASK, "end": ROW_MASK}
@@ -63,7 +64,7 @@ _NOTHING = Span()
 class Manifest:
     buffer_id: str
     schema: Schema
-    chunk_rows: dict[str, dict[str, int]]  # by table, then column
+    chunk_rows: ChunkRows
     settings: Settings
     ring: Span = _NOTHING
     stored_from: int = 0  # kept rows before this one are in the rare arrays
@@ -78,7 +79,7 @@ class Manifest:
     snapshot: dict[str, Any] | None = None
     foreign: dict[str, Any] = field(default_factory=dict)  # attributes that a user added
 
-    def write(self, root: Path) -> None:
+    def write(self, root: Path, name: str = metadata.NAME) -> None:
         attributes = {
             "format_version": FORMAT_VERSION,
             "buffer_id": self.buffer_id,
@@ -104,11 +105,11 @@ class Manifest:
         document = metadata.group_document(
             self.foreign | attributes | {"checksum": _checksum(attributes)}
         )
-        files.replace_durably(root / metadata.NAME, document)
+        files.replace_durably(root / name, document)
 
 
-def read_manifest(root: Path) -> Manifest:
-    path = root / metadata.NAME
+def read_manifest(root: Path, name: str = metadata.NAME) -> Manifest:
+    path = root / name
     try:
         attributes = json.loads(path.read_bytes())["attributes"]
         version = attributes["format_version"]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from replay_buffer_ros.checks import check_count, check_name
-from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.errors import InvalidInputError, printable
 
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = NDArray[np.int64]
@@ -201,4 +201,4 @@ def differences(stored: object, given: object, path: str = "") -> list[str]:
         ]
     if isinstance(stored, list) and isinstance(given, list) and len(stored) == len(given) == 1:
         return differences(stored[0], given[0], path)
-    return [] if stored == given else [f"{path} was {stored!r} and is now {given!r}"]
+    return [] if stored == given else [f"{printable(path)} was {stored!r} and is now {given!r}"]

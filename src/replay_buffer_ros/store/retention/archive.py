@@ -1,8 +1,7 @@
 """Copy kept rows out of the ring's arrays, so that the chunks behind the ring can be deleted."""
 
 from replay_buffer_ros import files
-from replay_buffer_ros.errors import DiskFullError
-from replay_buffer_ros.store.format.layout import overhead_bytes
+from replay_buffer_ros.store.format.layout import chunk_set_bytes, overhead_bytes
 from replay_buffer_ros.store.format.manifest import Manifest, Span
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.runs import Runs
@@ -10,15 +9,28 @@ from replay_buffer_ros.store.tables.table import Table, block_rows
 from replay_buffer_ros.store.view import View
 
 
+def archive_limit(view: View, settings: Settings) -> int:
+    """The next event's lead-up stays in the ring's arrays, however small the ring is."""
+    return min(view.first, view.end - settings.rare.before - 2)
+
+
 def archive(view: View, rare: Table, settings: Settings) -> tuple[int, Span]:
-    """Append durably to `rare`, and return the boundary row and the span to commit."""
+    """Append durably to `rare`, and return the boundary row and the span to commit.
+
+    One call moves about a chunk of rows, so that a full disk frees as much as it fills.
+    """
     old_boundary, span = view.placement.stored_from, view.placement.rare_span
-    # The next event's lead-up stays in the ring's arrays, however small the ring is.
-    boundary = max(old_boundary, min(view.first, view.end - settings.rare.before - 2))
-    needed = view.kept.with_predecessors() & Runs.span(0, boundary)
+    boundary = max(old_boundary, archive_limit(view, settings))
+    kept = view.kept.with_predecessors()
+    most = kept.rank(old_boundary) + min(each.chunk_rows for each in rare.columns.values())
+    boundary = min([boundary, *kept.members(most, most + 1).tolist()])
+    needed = kept & Runs.span(0, boundary)
     rows, first = needed - Runs.span(0, old_boundary), span.first
-    if span.size > 2 * needed.rank(old_boundary) and _has_room(rare, needed.size, settings):
-        rows, first = needed, span.end  # mostly evicted rows: start again with the live ones
+    is_mostly_dead = span.size > 2 * needed.rank(old_boundary)
+    if is_mostly_dead and needed.size * rare.row_bytes <= files.room(
+        rare.root, settings.min_free_bytes
+    ):
+        rows, first = needed, span.end  # start again with the live rows
     end = span.end
     rare.reserve(end, end + rows.size)
     for block in rows.blocks(block_rows(rare.row_bytes)):
@@ -32,14 +44,6 @@ def archive(view: View, rare: Table, settings: Settings) -> tuple[int, Span]:
     return boundary, Span(first, end)
 
 
-def _has_room(rare: Table, rows: int, settings: Settings) -> bool:
-    try:
-        files.require_room(rare.root, rows * rare.row_bytes, settings.min_free_bytes)
-    except DiskFullError:
-        return False
-    return True
-
-
 def rows_within_budget(view: View, manifest: Manifest, max_bytes: int) -> int:
     """How many rows the ring may hold beside everything else. It can be negative."""
     protected = view.incidents.runs.with_predecessors()
@@ -48,4 +52,6 @@ def rows_within_budget(view: View, manifest: Manifest, max_bytes: int) -> int:
     rare_rows -= protected.rank(view.placement.stored_from)
     row_bytes = view.schema.row_bytes
     others = overhead_bytes(manifest) + manifest.journal_end + rare_rows * (row_bytes + 8)
+    if view.placement.rare_span.first:  # the reserve no longer fits in the slack of that end
+        others += chunk_set_bytes(manifest, "rare")
     return (max_bytes - others) // row_bytes

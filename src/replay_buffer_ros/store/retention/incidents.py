@@ -105,16 +105,21 @@ class Incidents:
 
     def apply(self, settings: Settings) -> None:
         self.settings = settings
-        while self._rows > (settings.rare.capacity or FOREVER):
-            self._evict_one()
+        if self._rows > (capacity := settings.rare.capacity or FOREVER):
+            self._evict_to(capacity)
         self._set_open(self._open)
 
-    def _evict_one(self) -> None:
+    def _evict_to(self, capacity: int) -> None:
         closed = self._closed[: self._count]
-        masks, sizes = (each.tolist() for each in np.unique(closed["events"], return_counts=True))
+        order = random_keys(self.settings.seed, closed["first"]).argsort()
+        # For each set of classes, its incidents with the next to leave last.
+        queues = {
+            mask: order[closed["events"][order] == mask].tolist()
+            for mask in np.unique(closed["events"]).tolist()
+        }
         held: Counter[int] = Counter()
-        for mask, size in zip(masks, sizes, strict=True):
-            held.update(dict.fromkeys(bits_of(mask), size))
+        for mask, queue in queues.items():
+            held.update(dict.fromkeys(bits_of(mask), len(queue)))
         ever = Counter(held)
         for mask, size in self._evicted.items():
             ever.update(dict.fromkeys(bits_of(mask), size))
@@ -123,11 +128,13 @@ class Incidents:
             # An incident counts as its rarest class: a collision never leaves as a near miss.
             return *min((held[bit], ever[bit]) for bit in bits_of(mask)), -mask.bit_count()
 
-        candidates = np.flatnonzero(closed["events"] == max(masks, key=commonness))
-        index = candidates[random_keys(self.settings.seed, closed["first"][candidates]).argmax()]
-        victim = Incident(*closed[index].tolist())
-        self._closed = np.delete(closed, index)
-        self._count -= 1
-        self._rows -= victim.end - victim.first
-        self._evicted[victim.events] += 1
-        self.unsaved.append(victim._replace(events=0))
+        gone = []
+        while self._rows > capacity:
+            mask = max((each for each in queues if queues[each]), key=commonness)
+            gone.append(queues[mask].pop())
+            victim = Incident(*closed[gone[-1]].tolist())
+            held.subtract(bits_of(mask))
+            self._rows -= victim.end - victim.first
+            self._evicted[mask] += 1
+            self.unsaved.append(victim._replace(events=0))
+        self._closed, self._count = np.delete(closed, gone), self._count - len(gone)

@@ -54,5 +54,5 @@ class Reservoir:
     @property
     def runs(self) -> Runs:
         if self._runs is None:
-            self._runs = Runs.of(self._rows, self._rows + 1)
+            self._runs = Runs.of_rows(self._rows)
         return self._runs

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 
 from replay_buffer_ros.checks import check_choice, check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.store.format.schema import Schema
 
 RareSpec: TypeAlias = Mapping[str, Any] | bool | None
 
@@ -86,6 +87,10 @@ class Settings:
             None if max_bytes is None else check_count("max_bytes", max_bytes, 1),
             None if min_free_bytes is None else check_count("min_free_bytes", min_free_bytes),
         )
+
+    def ring_rows(self, schema: Schema) -> int:
+        budget = self.max_bytes
+        return min(self.capacity, budget // schema.row_bytes if budget else self.capacity)
 
     def to_json(self) -> dict[str, Any]:
         """Return the arguments of `parse`."""

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -64,6 +65,7 @@ class Column:
         self.chunk_rows = chunk_rows
         self.chunk_bytes = chunk_rows * field.nbytes
         self.mapped = MappedColumn(field, chunk_rows.bit_length() - 1, {})
+        self._chunk_file = re.compile(r"c\.([0-9]{1,13})" + r"\.0" * len(field.shape))
         self._open: tuple[int, mmap.mmap] | None = None
 
     def chunk_name(self, number: int) -> str:
@@ -112,11 +114,14 @@ class Column:
 
     def delete_outside(self, low: int, high: int) -> None:
         """Delete the files of chunks that are wholly before `low` or wholly from `high` on."""
-        for name in os.listdir(self.directory):
-            if name.startswith("c.") and (number := name.split(".")[1]).isdecimal():
-                start = int(number) * self.chunk_rows
-                if start + self.chunk_rows <= low or start >= high:
-                    (self.directory / name).unlink()
+        for number in self.numbers_on_disk():
+            if not low // self.chunk_rows <= number < -(-high // self.chunk_rows):
+                os.unlink(self.chunk_path(number))
+
+    def numbers_on_disk(self) -> list[int]:
+        names = os.listdir(self.directory) if self.directory.is_dir() else []
+        numbers = (match[1] for name in names if (match := self._chunk_file.fullmatch(name)))
+        return [int(number) for number in numbers]
 
     def reserve(self, first: int, end: int) -> None:
         """Allocate blocks now: writing to a mapped hole on a full disk would be SIGBUS."""

@@ -1,0 +1,77 @@
+"""The journal of a repaired buffer: the intact records, moved with their rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from replay_buffer_ros.store.format.journal import Record, as_discard
+from replay_buffer_ros.store.format.schema import Array
+from replay_buffer_ros.store.repair.history import History
+from replay_buffer_ros.store.repair.selection import Saved
+
+
+def event_names(history: History, masks: list[ArrayLike]) -> list[str]:
+    """A name for each bit that is in use."""
+    bits = [*history.events, *(each["bit"] for each in history.others if each["kind"] == "mark")]
+    count = max(max(bits, default=-1) + 1, *(int(np.max(m, initial=0)).bit_length() for m in masks))
+    return [history.events.get(bit, f"unnamed_{bit}") for bit in range(count)]
+
+
+def new_records(history: History, saved: Saved, events: list[str]) -> tuple[list[Record], Array]:
+    """Return them in order, and the new provenance number of each saved row."""
+    numbers, firsts = np.unique(saved.old["provenance"], return_index=True)
+    unknown = zip(numbers.tolist(), saved.old["row"][firsts].tolist(), strict=True)
+    blank: dict[int, tuple[int, dict[str, Any]]] = {n: (row, {}) for n, row in unknown}
+    provenance = dict(sorted((blank | history.provenance).items()))
+    described: list[tuple[int, dict[str, Any]]] = [
+        *((0, {"kind": "event", "name": name}) for name in events),
+        *((row, {"kind": "session"}) for row in sorted(history.sessions.values())),
+        *_provenance_changes(provenance),
+    ]
+    records = [_placed(saved, saved.place(row), content) for row, content in described]
+    for record in history.others:
+        records += _moved(saved, record)
+    records.sort(key=lambda each: each["at"])
+    return records, np.searchsorted(list(provenance), saved.old["provenance"])
+
+
+def _placed(saved: Saved, at: int, content: dict[str, Any]) -> Record:
+    at = min(at, saved.end)
+    return content | {"at": at, "transitions": saved.transitions_before(at)}
+
+
+def _provenance_changes(
+    provenance: dict[int, tuple[int, dict[str, Any]]],
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    before: dict[str, Any] = {}
+    for row, values in provenance.values():
+        changes = {
+            key: values.get(key) for key in before | values if before.get(key) != values.get(key)
+        }
+        yield row, {"kind": "provenance", "changes": changes}
+        before = values
+
+
+def _moved(saved: Saved, record: Record) -> Iterator[Record]:
+    if record["at"] <= saved.ring_first:
+        yield record
+    elif record["kind"] in ("discard", "discard_earlier"):
+        yield from _discard(saved, as_discard(record) if "episodes" in record else record)
+    elif record["kind"] != "mark":
+        yield _placed(saved, saved.place(record["at"]), record)
+    else:
+        marked = slice(*saved.old["row"].searchsorted((record["at"] - 1, record["at"])))
+        if saved.is_transition[marked].any():
+            yield _placed(saved, saved.place(record["at"]), record)
+
+
+def _discard(saved: Saved, record: Record) -> Iterator[Record]:
+    """One record for each episode that is left of it."""
+    within = slice(*saved.old["row"].searchsorted((record["first"], record["at"])))
+    rows = saved.new[within][saved.is_transition[within]]
+    for last in rows[np.flatnonzero(np.diff(rows["episode"], append=-1))]:
+        end = int(last["row"]) + 1
+        content = {"kind": "discard", "episode": int(last["episode"]), "steps": int(last["step"])}
+        yield _placed(saved, end, content | {"first": end - int(last["step"])})

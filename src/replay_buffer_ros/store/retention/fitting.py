@@ -1,0 +1,57 @@
+"""Choose a capacity that the disk can hold, and say when a given one cannot fit."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from replay_buffer_ros import files
+from replay_buffer_ros.store.format.layout import (
+    chunk_set_bytes,
+    mappable_rows,
+    overhead_bytes,
+    size_chunks,
+)
+from replay_buffer_ros.store.format.manifest import Manifest
+from replay_buffer_ros.store.format.schema import Schema
+from replay_buffer_ros.store.retention.settings import Settings
+
+_RING_SHARE = 0.5  # of the free space; the rest is for incidents, snapshots and other programs
+# With the row before it, and as many again that have left the sample but not yet the disk.
+_RESERVOIR_ROWS = 4
+
+
+def with_fitting_capacity(root: Path, schema: Schema, settings: Settings) -> Settings:
+    """Lower the capacity until a new buffer at `root` has room to spare."""
+    room = files.room(root, settings.min_free_bytes)
+    if settings.max_bytes is None or settings.max_bytes > room:
+        fitting = int(room * _RING_SHARE) // _transition_bytes(schema, settings)
+        smaller = replace(settings, capacity=min(settings.capacity, fitting))
+        # A disk that is full today must not leave the buffer with a useless ring for ever.
+        if fitting > settings.rare.before and 4 * _ring_chunk_bytes(schema, smaller) <= room:
+            settings = smaller
+    # A smaller ring has smaller chunks, so the limit moves with it.
+    while (most := mappable_rows(size_chunks(schema, settings))) < settings.ring_rows(schema):
+        settings = replace(settings, capacity=most * 9 // 10)
+    return settings
+
+
+def misfit(root: Path, manifest: Manifest, settings: Settings) -> str | None:
+    """Say why the disk will fill before the ring does, if it will."""
+    each, overhead = _transition_bytes(manifest.schema, settings), overhead_bytes(manifest)
+    needed = min(settings.capacity * each + overhead, settings.max_bytes or 1 << 62)
+    held = manifest.ring.end - manifest.stored_from + manifest.rare.size
+    room = files.room(root, settings.min_free_bytes) + held * manifest.schema.row_bytes
+    if needed <= room:
+        return None
+    fitting = int(room * _RING_SHARE) // each
+    return (
+        f"capacity is {settings.capacity:,}, which takes {needed:,} bytes, but {root} has room "
+        f"for {max(room, 0):,}. Recording will pause when the disk is full"
+    ) + f"; a capacity of {fitting:,} would leave room to spare" * (fitting > settings.rare.before)
+
+
+def _ring_chunk_bytes(schema: Schema, settings: Settings) -> int:
+    return chunk_set_bytes(Manifest("", schema, size_chunks(schema, settings), settings), "ring")
+
+
+def _transition_bytes(schema: Schema, settings: Settings) -> int:
+    return schema.row_bytes * (_RESERVOIR_ROWS if settings.retention == "reservoir" else 1)
