@@ -20,30 +20,34 @@ jobs:
       - run: .ci/run
 
   colcon:
-    runs-on: ubuntu-24.04
+    name: ${{ matrix.distro }}, ${{ matrix.rmw }}, ${{ matrix.runner }}
+    runs-on: ${{ matrix.runner }}
     timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
-        distro: [jazzy, kilted]
+        distro: [jazzy, kilted, lyrical]
+        rmw: [fastrtps, cyclonedds]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     container: ros:${{ matrix.distro }}-ros-base
     defaults:
       run:
         shell: bash
     env:
       REQUIRE_ROS2_LAUNCH: "1"  # the launch test fails instead of skipping
+      RMW_IMPLEMENTATION: rmw_${{ matrix.rmw }}_cpp
     steps:
       - uses: actions/checkout@v4
         with:
           path: src/replay_buffer_ros
-      - name: Install dependencies
+      - name: Install as in docs/robot.md
         run: |
           apt-get update
-          apt-get install --yes python3-venv
+          apt-get install --yes python3-venv "ros-$ROS_DISTRO-rmw-${{ matrix.rmw }}-cpp"
           rosdep update
           rosdep install --from-paths src --ignore-src --yes
           python3 -m venv --system-site-packages /opt/venv
-          /opt/venv/bin/pip install pytest hypothesis \
+          /opt/venv/bin/pip install \
             --requirement src/replay_buffer_ros/requirements.txt \
             --constraint src/replay_buffer_ros/constraints-jazzy.txt
       - name: Build and test
@@ -57,3 +61,5 @@ jobs:
           source install/setup.bash
           colcon test --event-handlers console_direct+ --return-code-on-test-failure
           colcon test-result --verbose
+          cd src/replay_buffer_ros
+          python3 -m pytest -p no:launch_testing -p no:launch_ros test/nodes test/store/test_format.py
