@@ -13,8 +13,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from replay_buffer_ros import files
 from replay_buffer_ros.checks import check_name
 from replay_buffer_ros.errors import AlreadyExistsError, NotFoundError, suggest
@@ -50,8 +48,7 @@ def content_hash(view: View) -> str:
     """SHA-256 over the kept rows' checksums and all that decides how they are sampled."""
     facts = view.facts
     described = [
-        view.schema.to_json(), view.recorded, facts.events,
-        np.column_stack((facts.marks.rows, facts.marks.bits)).tolist(), facts.discarded,
+        view.schema.to_json(), view.recorded, facts.events, list(facts.marks), facts.discarded,
         [(record.row, record.values) for record in facts.provenance],
     ]  # fmt: skip
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())

@@ -64,8 +64,7 @@ class Gatherer:
             moves = NO_MOVES
         if self._has_axes:
             low, high = self._extents(ids, _NO_HORIZON)
-            for source, part in self._parts(ids):  # damage there could pass for an episode's end
-                source.view.check(high[part])
+            self._check(ids, high, 1)  # damage there could pass for an episode's end
             if options.hindsight:
                 batch |= self._goals(ids, low, high, random)
             ids = self._unroll(ids, high, max_bytes)
@@ -110,6 +109,11 @@ class Gatherer:
         batch["weight"] = selection.weights
         return batch
 
+    def _check(self, ids: Rows, rows: Rows, after: int) -> None:
+        if any(source.view.unchecked.rows for source in self._sources):
+            for source, part in self._parts(ids):
+                source.view.check(rows[part], 0, after)
+
     def _check_scratch(self, steps: int, rewards: int, max_bytes: int) -> None:
         if (needed := steps * (self._step_scratch + 4 * rewards)) > 2 * max_bytes:
             raise InvalidInputError(
@@ -153,10 +157,8 @@ class Gatherer:
         earliest = {"future": ids & ROW_MASK, "final": high, "episode": low + 1}
         rows = random.integers(earliest[options.hindsight or ""], high, endpoint=True)
         column = f"observation/{options.achieved}"
-        goals = []
-        for source, part in self._parts(ids):
-            source.view.check(rows[part], 0, 0)
-            goals.append(source.view.read(column, rows[part]))
+        self._check(ids, rows, 0)
+        goals = [source.view.read(column, rows[part]) for source, part in self._parts(ids)]
         return {
             "hindsight_goal": np.concatenate(goals),
             "relabelled": random.random(len(ids)) < options.hindsight_ratio,

@@ -128,6 +128,9 @@ class Marks:
     def bits(self) -> Rows:
         return self._table[1, : self._count]
 
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return zip(self.rows.tolist(), self.bits.tolist(), strict=True)
+
     def followed_by(self, marks: list[tuple[int, int]]) -> "Marks":
         table, count = self._table, self._count + len(marks)
         if count > table.shape[1]:
