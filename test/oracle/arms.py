@@ -190,7 +190,8 @@ class Arm:
             assert ms(row.start) - row.state < 260, "a stale observation"
             assert ms(row.end) - ms(row.start) < 510, "it spans an outage"
             assert row.state <= row.next_state <= ms(row.end) + 1, "the next observation"
-            assert row.state < ms(published[row.action]) <= ms(row.end), "the action"
+            seen_at = row.state - 0.001  # values are rounded
+            assert seen_at < ms(published[row.action]) <= ms(row.end), "the action"
             # Unless steps are by action, the last command may fall in no step, and is then counted.
             unused = recording.tally.unused_commands and self.mode != "by action"
             last = row.action in ends or (unused and row.action + 1 in ends)

@@ -16,7 +16,17 @@ RULES = {
         "(line.interval(line.states, state) or LAST) // 2",
         "LAST",
     ),
-    "a final state keeps its whole burst": ("windows", " or _is_final(line, state)", ""),
+    "a final state keeps its whole burst": ("windows", "if _is_final(line, state):", "if False:"),
+    "a final state's burst ends with the reset's answer": (
+        "windows",
+        "second.key)[-1:]",
+        "second.key)[:0]",
+    ),
+    "a command after an end is no step of its own": (
+        "episodes",
+        "elif end and not step.problem and",
+        "elif False and",
+    ),
     "a stream of flags is prompt": ("windows", "own or line.burst", "line.burst"),
     "lockstep goes by the actions": (
         "windows",

@@ -105,7 +105,7 @@ def _noticeable(robot):
     if (robot.mode, robot.trouble, blind) == ("thinned", "loss", True):
         robot = replace(robot, seed=robot.seed // 5 * 5 + 2)  # so that it is a reward
     if robot.trouble == "hurry":  # the answer still follows the whole burst
-        robot = replace(robot, latency=3.5 * robot.spacing)
+        robot = replace(robot, latency=3.5 * robot.spacing, jitter=0)
     unnoticed = {
         "trigger": False,
         # Another command or flag stands in for a lost one, and only rewards add up over states.
@@ -146,6 +146,7 @@ def arms(draw):
     if robot.mishap:  # long enough to recover, and for a second start to be no repeat
         robot = replace(robot, commands=(16, robot.commands[1]), pause=False)
         robot = replace(robot, bumper="periodic" if robot.mishap == "no end" else None)
+        robot = replace(robot, gripper=robot.gripper and robot.mishap != "outage")
     if robot.reward == "held":
         robot = replace(robot, commands=(robot.commands[0], 5))
     if robot.mode != "grid" and not isinstance(robot.reward, str):

@@ -111,7 +111,7 @@ def check_count(
     is_extra = heard > (due if start.cause and end.cause else 1)
     if (start.slack or end.slack) and is_extra and line.keeps_pace(reward, end.key, line.period):
         raise AmbiguousError("reward", straddle_advice(line, reward))
-    by_state = line.config.trigger and not line.lockstep and reward.delay != 0
+    by_state = line.config.trigger and not line.lockstep and reward.spec.delay != 0
     is_plain = heard == due and reward.delay is None
     if not by_state or is_plain or not comes_with_each_state(line, reward, end.key):
         return

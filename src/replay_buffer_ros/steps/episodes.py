@@ -132,6 +132,8 @@ class Episodes:
                 self._reporter.drop("after an end", "a step after a doubtful end may cross a reset")
         elif end and self.held and reason != RESTART and (step.command or EVER) > end:
             self._move_end(step, end, self.held)
+        elif end and not step.problem and (step.command or NEVER) > end:  # as in driving home
+            self._protect(rising)
         elif step.problem:
             self._lose(step, step.problem, end is not None, rising)
         else:

@@ -150,11 +150,13 @@ def _reward(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
     if not (reward := line.reward) or not (spec := line.config.reward):
         return
     (after, until, messages), start, end = heard[reward], step.start.at, step.end.at
+    count = len(messages)  # with a trigger, a surplus may also be a late one from the step before
     if is_last and len(messages) > 1 and not step.problem:
         messages = _without_the_resets(line, reward, step, messages, until)
+        count = count if line.config.trigger else len(messages)
     step.rewards = [(each.key, line.read_reward(each)) for each in messages]
     if not step.problem:
-        doubts.check_count(line, reward, start, end, len(messages), is_last)
+        doubts.check_count(line, reward, start, end, count, is_last)
     held = reward.newest(after) if spec.when_silent == "hold" and not messages else []
     if held and held[0].time > line.opening(start.key)[0] + (after[0] - start.time):
         step.reward = line.read_reward(held[0])
@@ -178,7 +180,8 @@ def _is_the_resets(line: Timeline, step: Step, heard: Heard, flag: Outcome) -> b
         return reset is not None and release.key > reset.key
     if reward is None or flag.delay is not None or not _leads(line, flag.newest(after)[0]):
         return False
-    rewards = reward.between(heard[reward][0], cut(line, reward, Boundary(reset.key, reset)))
+    burst = Boundary(reset.key, reset, final=None if line.config.trigger else (reset.key, 0))
+    rewards = reward.between(heard[reward][0], cut(line, reward, burst))
     return len(rewards) > len(line.states.between(step.start.at.key, final))  # it has a burst
 
 

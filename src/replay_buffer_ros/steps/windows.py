@@ -41,8 +41,12 @@ def _end_of_burst(line: Timeline, state: Key) -> Key:
     """Half way to the next state. If that comes early, cause decides, unless it is a reset."""
     half = min(line.burst, (line.interval(line.states, state) or LAST) // 2)
     following = line.next(line.states, state, state[0] + 2 * half)
-    if following is None or _is_final(line, state):
+    if following is None:
         return state[0] + half, LAST
+    if _is_final(line, state):  # the step after the reset may follow at once too
+        second = line.next(line.states, following.key, state[0] + 2 * half) or following
+        answers = line.commands.between(following.key, second.key)[-1:]
+        return min([(state[0] + half, LAST), *(each.just_before for each in answers)])
     is_early = following.time - state[0] <= half
     for answer in line.commands.between(state, following.key)[:is_early]:
         return answer.just_before
