@@ -10,7 +10,7 @@ import pytest
 from sensor_msgs.msg import Image
 
 from replay_buffer_ros import ReplayBuffer, Sampler
-from replay_buffer_ros.errors import NotReadyError, RateLimitedError
+from replay_buffer_ros.errors import InvalidInputError, NotReadyError, RateLimitedError
 from replay_buffer_ros.nodes.interfaces import Named, Sample
 from replay_buffer_ros.nodes.service import serving
 from replay_buffer_ros.nodes.service.served_buffers import ServedBuffers
@@ -54,10 +54,14 @@ def test_a_seed_gives_a_samplers_batches_and_unnamed_clients_share_nothing(rig):
     assert late.sample(1)["reward"] == [71]
 
 
-def test_recording_goes_on_while_the_server_is_stuck_or_dead(rig):
+def test_recording_goes_on_while_the_server_is_stuck_or_dead(rig, monkeypatch):
     rig.start(LOCKSTEP).advertise().steps(0, 5)
     client = rig.client(seed=0)
     client.sample(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: 0)
+        with pytest.raises(InvalidInputError, match="make a client in each worker"):
+            client.sample(1)
     os.kill(first := rig.server_pid, signal.SIGSTOP)
     rig.steps(5, 10, reset=False)
     rig.wait_for_steps(10)

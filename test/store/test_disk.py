@@ -67,7 +67,9 @@ def shrink(disk, key, value, to_the_last_byte):
         rows = frames(buffer)
     protected = set(rows["reward"][rows["rare"]])
     assert len(protected) > 500
-    if to_the_last_byte == "True":
+    if to_the_last_byte == "True":  # and a first cut is too small to help
+        fill(disk)
+        ReplayBuffer.open(disk / "buffer", "a", capacity=3999).close()
         fill(disk)
     with ReplayBuffer.open(disk / "buffer", "a", **{key: int(value)}) as buffer:
         assert film(buffer, 10**4, 300, every=10**6) == 10**4 + 300
@@ -83,6 +85,20 @@ def shrink(disk, key, value, to_the_last_byte):
 )
 def test_a_smaller_ring_frees_a_full_disk_and_keeps_every_incident(tmp_path, change):
     on_a_small_disk(shrink, tmp_path, "48m", *change)
+
+
+def shrink_a_reservoir(disk):
+    spec, settings = {"cam": ("int32", (64, 64))}, {"capacity": 4000, "retention": "reservoir"}
+    with ReplayBuffer.create(disk / "buffer", spec, ACTION, **settings) as buffer:
+        assert film(buffer, 0, 4000, every=10**6) < 4000
+    fill(disk)
+    with ReplayBuffer.open(disk / "buffer", "a", capacity=40) as buffer:
+        assert film(buffer, 10**4, 300, every=10**6) == 10**4 + 300
+        assert len(frames(buffer)["id"]) == 40
+
+
+def test_a_smaller_reservoir_frees_a_full_disk(tmp_path):
+    on_a_small_disk(shrink_a_reservoir, tmp_path, "48m")
 
 
 def wrap_ten_times(disk):

@@ -287,3 +287,39 @@ def test_repair_refuses_to_harm_anything(make, path, tmp_path):
         with pytest.raises(ReplayBufferError, match=cause):
             repair(path, out)
     assert fingerprint(tmp_path) == before
+
+
+@pytest.mark.usefixtures("manual_commits")
+def test_a_copy_whose_journal_lacks_a_discard_lacks_the_rows_after_it(make, path, tmp_path):
+    add_steps(buffer := make(), 0, 5)
+    buffer.flush()
+    copy = shutil.copytree(path, tmp_path / "copy")
+    buffer.discard_episode()
+    add_steps(buffer, 100, 105)
+    shutil.copytree(path / "ring", copy / "ring", dirs_exist_ok=True)
+    assert states(ReplayBuffer.open(copy)) == [1, 2, 3, 4, 5]
+    assert "discards" in repair(copy, tmp_path / "saved").lost[-1]
+
+
+def test_repair_keeps_old_windows_and_the_counts_of_evicted_steps(make, path, tmp_path):
+    with make(capacity=8, rare={"before": 6, "after": 4}, chunk_rows=CHUNK) as buffer:
+        for policy in range(4):
+            buffer.set_provenance(policy=policy)
+            add_steps(buffer, 100 * policy, 100 * policy + 30, {115: "bump"})
+    with ReplayBuffer.open(path, "a", rare={"before": 1, "after": 0}) as buffer:
+        counts = buffer.info()["provenance"]
+    (path / "incidents/first/c.0").unlink()
+    (path / "zarr.json").unlink()
+    assert "transitions" not in "".join(repair(path, tmp_path / "saved").lost)
+    with ReplayBuffer.open(tmp_path / "saved") as saved:
+        assert protected_states(saved) == list(range(109, 120))
+        assert saved.info()["provenance"] == counts
+
+
+def test_statistics_take_in_no_damaged_row(make, path, monkeypatch):
+    with make(chunk_rows=CHUNK) as buffer:
+        add_steps(buffer, 0, 40)
+    (path / "ring/observation/x/c.1").write_bytes(bytes([9]) * 8 * CHUNK)
+    monkeypatch.setattr(unchecked, "block_rows", lambda _: 1)
+    with pytest.raises(DamagedBufferError, match="row 4 "):
+        Sampler(ReplayBuffer.open(path)).statistics()

@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
+from replay_buffer_ros import files
 from replay_buffer_ros.errors import DiskFullError
 from replay_buffer_ros.store.format.layout import incident_columns
 from replay_buffer_ros.store.format.manifest import Manifest, Span
@@ -15,12 +17,13 @@ from replay_buffer_ros.store.format.schema import Array
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.retention.archive import archive, archive_limit, rows_within_budget
 from replay_buffer_ros.store.retention.incidents import INCIDENT
-from replay_buffer_ros.store.retention.reserve import release_reserve
+from replay_buffer_ros.store.retention.reserve import DOCUMENTS_BYTES, keep_reserve, release_reserve
 from replay_buffer_ros.store.retention.reservoir import NO_THRESHOLD
 from replay_buffer_ros.store.runs import FOREVER
 from replay_buffer_ros.store.tables.table import Table
 
 PERIOD_S = 0.5
+_Result = TypeVar("_Result")
 logger = logging.getLogger(__name__)
 
 
@@ -29,7 +32,7 @@ class Committer:
 
     def __init__(self, log: Log, state_lock: threading.RLock) -> None:
         self.failure: BaseException | None = None
-        self.over_budget = False
+        self.over_budget = self._spent_reserve = False
         self._log = log
         self._state_lock = state_lock
         self._commit_lock = threading.Lock()
@@ -114,13 +117,26 @@ class Committer:
         """Move kept rows out from behind the ring, commit that, and only then delete chunks."""
         with self._tidy_lock, self._remembering_failure():
             goal = self._log.end  # or a busy writer could keep this going
-            while True:
-                try:
-                    if self._tidy_a_little() >= goal:
-                        return
-                except DiskFullError:
-                    if not release_reserve(self._log.root):
-                        raise
+            while self.drawing_on_reserve(self._tidy_a_little) < goal:
+                pass
+            if self._spent_reserve:  # it comes back first, even from the space that must stay free
+                self._spent_reserve = False
+                self.fill_reserve(files.room(self._log.root, DOCUMENTS_BYTES))
+
+    def drawing_on_reserve(self, work: Callable[[], _Result]) -> _Result:
+        """For work that leads to deletions."""
+        try:
+            return work()
+        except DiskFullError:
+            if not release_reserve(self._log.root):
+                raise
+        self._spent_reserve = True
+        return work()
+
+    def fill_reserve(self, room: int) -> None:
+        log = self._log
+        rows = log.end - log.stored_from + log.rare_span.size
+        keep_reserve(log.root, log.manifest, rows * log.schema.row_bytes, room)
 
     def _tidy_a_little(self) -> int:
         """Return the row before which nothing is left to do."""

@@ -46,7 +46,11 @@ def plan_at(
 ) -> tuple[Manifest, str | None]:
     """Describe a new buffer from the settings that are given, and what to say of its size."""
     wanted = Settings.parse(**settings)
-    chosen = wanted if "capacity" in settings else with_fitting_capacity(root, schema, wanted)
+    chosen = (
+        wanted
+        if "capacity" in settings
+        else with_fitting_capacity(root, schema, wanted, chunk_rows)
+    )
     manifest = plan_buffer(schema, chosen, chunk_rows)
     if chosen == wanted:
         return manifest, misfit(root, manifest, wanted)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,8 @@ def summarise(view: View) -> dict[str, Any]:
         "robot_hours": duration_ns / _NS_PER_HOUR,
         "schema": view.schema.to_json(),
         "provenance": [
-            {"transitions": count, "values": dict(values)}
-            for values, count in view.provenance_counts()
+            {"transitions": sum(count for _, count in same), "values": dict(values)}
+            for values, same in groupby(view.provenance_counts(), lambda each: each[0])
         ],
     }
 

@@ -20,12 +20,14 @@ from replay_buffer_ros.store.format.layout import SPARE_ROOT, chunk_set_bytes
 from replay_buffer_ros.store.format.schema import FIRST, MAX_EVENT_CLASSES, Array
 from replay_buffer_ros.store.lock import WriterLock
 from replay_buffer_ros.store.log import Log
-from replay_buffer_ros.store.retention.reserve import keep_reserve, release_reserve
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.tables.table import block_rows, checksums
 
 _int64, _uint64, _uint32 = (struct.Struct(f"<{code}").pack for code in "qQI")
 _BYTE = [bytes([value]) for value in range(256)]
+# Later rows then name a new provenance record, so a copy or a power loss that lacks one of these
+# cannot have those rows either.
+_ABOUT_EARLIER_ROWS = ("mark", "discard", "discard_earlier")
 logger = logging.getLogger(__name__)
 
 
@@ -42,6 +44,7 @@ class Writer:
         self._settings = log.settings
         self._stored_provenance: object = None
         self._provenance_bytes = b""
+        self._renews_provenance = False
         self._id_bits = 0
         # For each column: its open chunk, the size of a value, and the mask of a row's offset.
         self._open: list[tuple[mmap.mmap, int, int]] = []
@@ -82,8 +85,7 @@ class Writer:
             if self.session_start is not None:
                 raise InvalidInputError("settings can change only before a run's first write")
             self._settings = settings
-            release_reserve(self.log.root)  # so that a smaller ring frees even a full disk
-            self.begin()
+            self.committer.drawing_on_reserve(self.begin)
 
     def _discard_leftovers(self) -> None:
         log, tables = self.log, self.log.tables
@@ -103,6 +105,8 @@ class Writer:
         self.begin()
         with self._state_lock:
             self._append_record(kind, **content)
+        if kind in _ABOUT_EARLIER_ROWS:
+            self._stored_provenance, self._renews_provenance = None, True
 
     def _append_record(self, kind: str, **content: Any) -> None:
         log = self.log
@@ -139,13 +143,14 @@ class Writer:
                 with suppress(DiskFullError):
                     self.committer.tidy()
             files.require_room(log.root, needed, log.settings.min_free_bytes)
-            keep_reserve(log.root, log.manifest, (end - log.stored_from) * ring.row_bytes, needed)
+            self.committer.fill_reserve(files.room(log.root, log.settings.min_free_bytes) - needed)
         if self.provenance is not self._stored_provenance:
             facts = log.journal.facts
             old, new = facts.latest_provenance, self.provenance
             changes = {key: new.get(key) for key in {**old, **new} if old.get(key) != new.get(key)}
-            if changes or not facts.provenance_count:
+            if changes or not facts.provenance_count or self._renews_provenance:
                 self.record("provenance", changes=changes)
+            self._renews_provenance = False
             self._provenance_bytes = _uint32(log.journal.facts.provenance_count - 1)
             self._stored_provenance = self.provenance
 

@@ -1,6 +1,7 @@
 """Call the buffer node's services with a deadline, repeating calls whose reply is lost."""
 
 import json
+import os
 import threading
 import time
 import uuid
@@ -32,8 +33,11 @@ class Caller:
         self._requesters: dict[str, Requester] = {}
         self._lock = threading.Lock()  # one call in flight, well within the QoS depth
         self._closed = False
+        self._process = os.getpid()
 
     def call(self, kind: Any, name: str, request: Any, timeout: float, reply_bytes: int = 0) -> Any:
+        if os.getpid() != self._process:
+            raise InvalidInputError("ROS does not survive a fork; make a client in each worker")
         with self._lock:
             if self._closed:
                 raise InvalidInputError("this client is closed")
@@ -66,6 +70,8 @@ class Caller:
         return dict(json.loads(self.call(Trigger, "status", Trigger.Request(), timeout).message))
 
     def close(self) -> None:
+        if os.getpid() != self._process:  # the threads that it would wait for are the parent's
+            return
         with self._lock:
             self._closed = True
             while self._requesters:

@@ -51,6 +51,7 @@ class RunningStatistics:
         for rows in view.transitions(
             new if start else population.runs, block_rows(self._row_bytes)
         ):
+            view.check(rows)
             self._has_rows = True
             weights = None if start else scale * population.inclusion_weights(rows)
             for name, moments in self._moments.items():

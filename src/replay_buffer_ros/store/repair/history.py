@@ -19,11 +19,13 @@ class History:
     sessions: dict[int, int] = field(default_factory=dict)  # the first row of each
     events: dict[int, str] = field(default_factory=dict)
     provenance: dict[int, tuple[int, dict[str, Any]]] = field(default_factory=dict)  # row, values
+    transitions_at: dict[int, int] = field(default_factory=dict)  # by row, as the records say
     others: list[Record] = field(default_factory=list)
     is_whole: bool = True
 
     def add(self, record: Record) -> None:
         kind = record["kind"]
+        self.transitions_at[record["at"]] = record["transitions"]
         if kind not in NUMBERED:
             self.others.append(record)
             return

@@ -53,15 +53,21 @@ def repair(root: Path, out: Path) -> Repaired:
     since = manifest.ring.end if all_listed else 0
     events, incident = protection(found, listed, raised_incidents(found, history, manifest, since))
     if (selection := select(found, manifest, incident != 0)) is None:
-        raise DamagedBufferError(f"no transition in {root} is intact")
+        raise DamagedBufferError(f"{root} has no transition that can be saved")
     saved, chosen = selection
     entries = incident_entries(saved, events[chosen], incident[chosen])
     names = event_names(
         history, [saved.new["events"], entries["events"], list(manifest.evicted_incidents)]
     )
-    records, saved.new["provenance"] = new_records(history, saved, names)
-    _write(out, manifest, tables, saved, records, entries)
+    if not is_commit:  # so the ring has moved on since
+        manifest = replace(
+            manifest,
+            ring=Span(saved.ring_first, max(manifest.ring.end, saved.end)),
+            stored_from=saved.ring_first,
+        )
     lost = [*_lost_rows(manifest, found, saved, listed), *_lost_facts(history, saved, names)]
+    records, saved.new["provenance"] = new_records(history, saved, names, is_whole=not lost)
+    _write(out, manifest, tables, saved, records, entries)
     lost += ["the last commit, so losses at the end cannot be listed"] * (not is_commit)
     lost += ["some of the list of incidents, which were found again by their events"] * (
         not all_listed

@@ -19,7 +19,9 @@ def event_names(history: History, masks: list[ArrayLike]) -> list[str]:
     return [history.events.get(bit, f"unnamed_{bit}") for bit in range(count)]
 
 
-def new_records(history: History, saved: Saved, events: list[str]) -> tuple[list[Record], Array]:
+def new_records(
+    history: History, saved: Saved, events: list[str], is_whole: bool
+) -> tuple[list[Record], Array]:
     """Return them in order, and the new provenance number of each saved row."""
     numbers, firsts = np.unique(saved.old["provenance"], return_index=True)
     unknown = zip(numbers.tolist(), saved.old["row"][firsts].tolist(), strict=True)
@@ -31,7 +33,12 @@ def new_records(history: History, saved: Saved, events: list[str]) -> tuple[list
         *_provenance_changes(provenance),
     ]
     records = [_placed(saved, saved.place(row), content) for row, content in described]
+    for record in records:  # evicted rows cannot tell
+        if record["at"] <= saved.ring_first:
+            record["transitions"] = history.transitions_at.get(record["at"], record["transitions"])
     for record in history.others:
+        if record["kind"] == "note" and not is_whole:  # so that a bag can fill the holes
+            record["content"].pop("imported", None)
         records += _moved(saved, record)
     records.sort(key=lambda each: each["at"])
     return records, np.searchsorted(list(provenance), saved.old["provenance"])

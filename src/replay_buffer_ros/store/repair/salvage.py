@@ -96,5 +96,11 @@ def raised_incidents(found: Array, history: History, manifest: Manifest, since: 
     windows = np.empty(len(triggers), INCIDENT)
     windows["first"] = triggers["row"] - np.minimum(rule.before, triggers["step"] - 1)
     windows["end"] = triggers["row"] + rule.after + 1
+    # The window may have been wider when the rows were moved, and only kept rows are moved.
+    moved = Runs.of_rows(rows[~found["in_ring"] & follows & (found["step"] > 0)])
+    inside = moved.contains(triggers["row"])
+    run = moved.edges.searchsorted(triggers["row"][inside], "right")
+    windows["first"][inside] = np.minimum(windows["first"][inside], moved.edges[run - 1])
+    windows["end"][inside] = np.maximum(windows["end"][inside], moved.edges[run])
     windows["episode"], windows["events"] = triggers["episode"], rising[is_trigger]
     return windows

@@ -3,6 +3,7 @@
 from replay_buffer_ros import files
 from replay_buffer_ros.store.format.layout import chunk_set_bytes, overhead_bytes
 from replay_buffer_ros.store.format.manifest import Manifest, Span
+from replay_buffer_ros.store.retention.reserve import DOCUMENTS_BYTES, reserved_bytes
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.tables.table import Table, block_rows
@@ -26,11 +27,8 @@ def archive(view: View, rare: Table, settings: Settings) -> tuple[int, Span]:
     boundary = min([boundary, *kept.members(most, most + 1).tolist()])
     needed = kept & Runs.span(0, boundary)
     rows, first = needed - Runs.span(0, old_boundary), span.first
-    is_mostly_dead = span.size > 2 * needed.rank(old_boundary)
-    if is_mostly_dead and needed.size * rare.row_bytes <= files.room(
-        rare.root, settings.min_free_bytes
-    ):
-        rows, first = needed, span.end  # start again with the live rows
+    if span.size > 2 * needed.rank(old_boundary) and _can_append(rare, span.end, needed.size):
+        rows, first = needed, span.end  # mostly evicted rows: start again with the live ones
     end = span.end
     rare.reserve(end, end + rows.size)
     for block in rows.blocks(block_rows(rare.row_bytes)):
@@ -42,6 +40,12 @@ def archive(view: View, rare: Table, settings: Settings) -> tuple[int, Span]:
         end += len(block)
     rare.sync(span.end, end)
     return boundary, Span(first, end)
+
+
+def _can_append(rare: Table, end: int, rows: int) -> bool:
+    """It frees more than it takes, so it may use the reserve and the space that must stay free."""
+    room = files.room(rare.root, DOCUMENTS_BYTES) + reserved_bytes(rare.root.parent)
+    return rare.bytes_to_reserve(end, end + rows) <= room
 
 
 def rows_within_budget(view: View, manifest: Manifest, max_bytes: int) -> int:

@@ -19,7 +19,9 @@ _RING_SHARE = 0.5  # of the free space; the rest is for incidents, snapshots and
 _RESERVOIR_ROWS = 4
 
 
-def with_fitting_capacity(root: Path, schema: Schema, settings: Settings) -> Settings:
+def with_fitting_capacity(
+    root: Path, schema: Schema, settings: Settings, chunk_rows: int | None
+) -> Settings:
     """Lower the capacity until a new buffer at `root` has room to spare."""
     room = files.room(root, settings.min_free_bytes)
     if settings.max_bytes is None or settings.max_bytes > room:
@@ -29,7 +31,9 @@ def with_fitting_capacity(root: Path, schema: Schema, settings: Settings) -> Set
         if fitting > settings.rare.before and 4 * _ring_chunk_bytes(schema, smaller) <= room:
             settings = smaller
     # A smaller ring has smaller chunks, so the limit moves with it.
-    while (most := mappable_rows(size_chunks(schema, settings))) < settings.ring_rows(schema):
+    while (most := mappable_rows(size_chunks(schema, settings, chunk_rows))) < settings.ring_rows(
+        schema
+    ):
         settings = replace(settings, capacity=most * 9 // 10)
     return settings
 
