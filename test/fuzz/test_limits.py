@@ -20,11 +20,13 @@ from PIL import Image
 
 from replay_buffer_ros import ReplayBuffer, Sampler, files
 from replay_buffer_ros.config.loader import load_config
+from replay_buffer_ros.config.models import Signal
 from replay_buffer_ros.errors import ReplayBufferError, UnusableError
 from replay_buffer_ros.nodes.interfaces import Sample, raise_reported
 from replay_buffer_ros.nodes.service.served_buffers import ServedBuffers
 from replay_buffer_ros.nodes.service.serving import Samplers
-from replay_buffer_ros.signals.image import compressed_image, raw_image
+from replay_buffer_ros.signals.extractor import Extractor
+from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.store.format import manifest
 
 from support.messages import build
@@ -62,12 +64,16 @@ def raw(height, width, encoding, pixel_bytes, sent=None, size=(84, 84)):
     step = width * pixel_bytes
     message = build("sensor_msgs/Image", height=height, width=width, step=step, encoding=encoding)
     message.data = np.zeros(height * step if sent is None else sent, np.uint8)
-    raw_image(message, size)
+    read(message, size)
+
+
+def read(message, size):
+    Extractor("camera", Signal(topic="camera", resize=size))([Message("camera", 0, message)])
 
 
 def compressed(content, size=(84, 84)):
     data = np.frombuffer(content, np.uint8)
-    compressed_image(build("sensor_msgs/CompressedImage", data=data), size)
+    read(build("sensor_msgs/CompressedImage", data=data), size)
 
 
 def png(height, width, *chunks):

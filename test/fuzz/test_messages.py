@@ -76,7 +76,7 @@ def test_field_paths(fuzz):
         message, older = (any_value(chance, Nodetype.NAME, kind) for _ in range(2))
         text, found = any_path(chance, message)
         value = extract(message, fields=text)
-        by_rule = kind.endswith(("/LaserScan", "/JointState", "/JointTrajectory"))
+        by_rule = kind.endswith(("/LaserScan", "/JointState", "/JointTrajectory", "/Range"))
         is_number = isinstance(found, int | float | np.ndarray | np.generic)
         if is_number and not by_rule and not text.endswith("at_least_one_member"):
             usable = np.size(found) and np.isfinite(found).all()

@@ -49,10 +49,10 @@ def test_joints_are_matched_by_name():
     assert extract(trajectory, joints=["a", "b"]).tolist() == [1, 2]
 
 
-def test_a_beam_without_a_return_is_never_a_near_obstacle():
+def test_a_beam_is_too_close_or_has_no_return():
     ranges = [1, np.inf, np.nan, 0, 0.05, 9, -np.inf]
     scan = build("sensor_msgs/LaserScan", range_min=0.1, range_max=3.5, ranges=ranges)
-    assert extract(scan).tolist() == [1] + [3.5] * 6
+    assert extract(scan).tolist() == pytest.approx([1, 3.5, 3.5, 3.5, 0.1, 3.5, 0.1])
     assert extract(scan, fields="ranges[0:4:2]", no_return=-1).tolist() == [1, -1]
 
 
@@ -172,5 +172,4 @@ def test_odd_layouts_and_nameless_joints():
     assert extract(laid_out([1] * 70, [5])).tolist() == [5]
     with pytest.raises(UnusableError, match="no numbers"):
         extract(laid_out([0, 2**32 - 1, 2**32 - 1], []))
-    with pytest.raises(UnusableError, match="give the fields of JointJog"):
-        extract(build("control_msgs/JointJog", CUSTOM, velocities=[1]))
+    assert extract(build("control_msgs/JointJog", CUSTOM, velocities=[1])).tolist() == [1]

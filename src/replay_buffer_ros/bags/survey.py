@@ -11,7 +11,7 @@ from replay_buffer_ros.bags.reader import Bag
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.flag import Detector
 from replay_buffer_ros.signals.message import Message
-from replay_buffer_ros.steps.clocks import DIFFERENT_CLOCKS_NS, header_ns
+from replay_buffer_ros.signals.stamps import DIFFERENT_CLOCKS_NS, header_ns
 
 _SAMPLES = 15
 _FIRST_FLAGS = 4

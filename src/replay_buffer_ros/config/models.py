@@ -23,7 +23,9 @@ from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.store import MAX_EVENT_CLASSES, MAX_FIELDS, Protection, Settings, plain_json
 from replay_buffer_ros.store import Field as Column
 
-_TOPIC = re.compile(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
+# Wider than ROS 2 allows, since bags have other names. The node refuses those.
+_TOPIC = re.compile(r"/?[\w.:+-]+(/[\w.:+-]+)*")
+SIGNALS_VERSION = 2  # raised whenever the same message comes to be stored as other numbers
 
 
 class ConfigKeyError(InvalidInputError):
@@ -91,6 +93,8 @@ Fields = Annotated[list[Annotated[str, AfterValidator(_field_path)]], BeforeVali
 Whole = Annotated[int, BeforeValidator(_number)]
 Number = Annotated[float, BeforeValidator(_number)]
 Count = Annotated[int, BeforeValidator(_number), Field(gt=0)]
+Offset = Annotated[Whole, Field(ge=0)]
+Frame = Annotated[str, AfterValidator(lambda name: name.lstrip("/")), Field(min_length=1)]
 Seconds = Annotated[Number, Field(ge=0)]
 ShortSeconds = Annotated[Seconds, Field(le=60)]
 Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
@@ -128,7 +132,12 @@ class Section(BaseModel):
 class Signal(Section):
     """Numbers taken from one topic."""
 
-    topic: Topic
+    topic: Topic = ""
+    tf: tuple[Frame, Frame] | None = None
+    frame: Frame | None = None
+    points: Annotated[Count, Field(le=1 << 20)] | None = None
+    crop: tuple[Offset, Offset, Count, Count] | None = None
+    fit: Literal["stretch", "pad"] = "stretch"
     fields: Fields = []
     joints: Names | None = None
     dtype: (
@@ -145,6 +154,10 @@ class Signal(Section):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
+        if not (self.topic or getattr(self, "next", None)):
+            raise InvalidInputError("'topic' is missing")
+        if not self.resize:
+            self.refuse("fit", because="it says how to resize")
         if self.bounds and not self.bounds[0] <= self.bounds[1]:
             raise ConfigKeyError(("bounds",), "bounds must be [lowest, highest]")
         if self.shape is not None:
@@ -152,13 +165,54 @@ class Signal(Section):
         return self
 
     def meaning(self) -> dict[str, Any]:
-        return _definition(self, "topic", "fields", "joints", "resize", "no_return")
+        return _definition(
+            self,
+            "topic",
+            "fields",
+            "joints",
+            "resize",
+            "no_return",
+            "tf",
+            "points",
+            "crop",
+            "fit",
+            "next",
+            "delta",
+        )
 
 
 class Reading(Signal):
     """Part of an observation."""
 
     max_age: Seconds | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tf_topic(cls, given: object) -> object:
+        return (
+            {"topic": "/tf", **given} if isinstance(given, Mapping) and given.get("tf") else given
+        )
+
+    @model_validator(mode="after")
+    def _two_frames(self) -> Self:
+        if self.tf:
+            self.refuse(
+                "fields",
+                "joints",
+                "frame",
+                "points",
+                "resize",
+                "crop",
+                "no_return",
+                because="tf gives a pose",
+            )
+            if self.tf[0] == self.tf[1]:
+                raise ConfigKeyError(("tf",), "tf needs two different frames")
+        return self
+
+    @property
+    def static_topic(self) -> str:
+        return f"{self.topic}_static"
 
 
 class Command(Signal):
@@ -167,12 +221,34 @@ class Command(Signal):
     when_silent: WhenSilent = "drop"
     timeout: Seconds | None = None
     delay: ShortSeconds | None = None
+    initial: (
+        Annotated[
+            list[Annotated[Number, Field(allow_inf_nan=False)]],
+            BeforeValidator(_listed),
+            Field(min_length=1),
+        ]
+        | None
+    ) = None
+    next: str | None = None
+    delta: bool = False
 
     @model_validator(mode="after")
-    def _timeout_is_used(self) -> Self:
+    def _keys_are_used(self) -> Self:
+        self.refuse("tf", because="make the pose an observation, and write `action: {next: NAME}`")
         if self.when_silent != "hold":
             self.refuse("timeout", because="only a held command times out")
+            self.refuse("initial", because="it needs `when_silent: hold`")
+        if self.next is None:
+            self.refuse("delta", because="it is for `next`")
+        else:
+            others = type(self).model_fields.keys() - {"next", "delta", "dtype", "bounds"}
+            self.refuse(*sorted(others), because="the action is the next observation")
         return self
+
+    @property
+    def needs_messages(self) -> bool:
+        """Unless the config says what it is without any."""
+        return not (self.next or self.initial or (self.when_silent == "zero" and self.shape))
 
 
 class Flag(Section):
@@ -335,6 +411,16 @@ class Config(Section):
         return self
 
     def _check_action_keys(self) -> None:
+        for part in (each for each in self.action if each.next):
+            _at(("action", "next"), check_choice, "observation", part.next, self.observation)
+        if self.action[0].next and self.step.by:
+            raise ConfigKeyError(
+                ("step", "by"), "steps by action need commands, on its first topic"
+            )
+        if not (self.step.rate or self.step.outcome != "auto" or any(p.topic for p in self.action)):
+            raise ConfigKeyError(
+                ("step", "rate"), "with no rate and no commands, give step.outcome"
+            )
         leading = self.action[:1] if self.step.by else []
         for part in leading:
             part.refuse("when_silent", because="each step has this command", under=("action",))
@@ -343,6 +429,9 @@ class Config(Section):
             part.refuse("delay", because=reason, under=("action",))
         for part in (self.intervention and self.intervention.proposal) or ():
             part.refuse("delay", because=reason, under=("intervention", "proposal"))
+            part.refuse(
+                "next", because="a proposal is a command", under=("intervention", "proposal")
+            )
 
     @property
     def trigger(self) -> str | None:
@@ -421,8 +510,8 @@ class Config(Section):
     def required_topics(self) -> Iterator[tuple[str, str]]:
         """Yield what each topic is for, and its name. Episode flags and labels are optional."""
         for name, parts in self.observation.items():
-            yield from ((f"observation {name!r}", part.topic) for part in parts)
-        yield from (("action", part.topic) for part in self.action)
+            yield from ((f"observation {name!r}", part.topic) for part in parts if not part.tf)
+        yield from (("action", part.topic) for part in self.action if part.needs_messages)
         if self.reward and self.reward.topic:
             yield "reward", self.reward.topic
 
@@ -430,7 +519,7 @@ class Config(Section):
         """The user's provenance, and the definitions that may change between runs."""
         events = {name: _source_text(event, event.when) for name, event in self.events.items()}
         described = {"event_definitions": "; ".join(f"{n} = {text}" for n, text in events.items())}
-        described["pairing"] = self.pairing()
+        described |= {"pairing": self.pairing(), "signals_version": str(SIGNALS_VERSION)}
         if reward := self.reward:
             # A reward changes with the events that it reads, and with those that they read.
             definition = _source_text(reward, reward.expression)

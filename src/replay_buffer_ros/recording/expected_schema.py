@@ -28,10 +28,25 @@ def expect_schema(config: Config) -> Expectation:
     def column(label: str, signals: Sequence[Signal]) -> FieldSpec:
         parts = []
         for signal in signals:
+            if name := getattr(signal, "next", None):
+                parts.append(Field.parse(label, observation[name]))
+                continue
             if (shape := _shape(signal)) is None:
                 unknown.append(f"{label} ({signal.topic})")
                 continue
-            part = Field(np.dtype(signal.dtype or ("uint8" if signal.resize else "float64")), shape)
+            part = Field(
+                np.dtype(
+                    signal.dtype
+                    or (
+                        "uint8"
+                        if signal.resize or signal.crop
+                        else "float32"
+                        if signal.points
+                        else "float64"
+                    )
+                ),
+                shape,
+            )
             if signal.dtype is None or (signal.resize and signal.shape is None):
                 assumed.append(f"{label} ({signal.topic}) is {part}")
             parts.append(part)
@@ -56,8 +71,10 @@ def expect_schema(config: Config) -> Expectation:
 def _shape(signal: Signal) -> tuple[int, ...] | None:
     if signal.shape is not None:
         return tuple(signal.shape)
-    if signal.resize:
-        return (*signal.resize, 3)
+    if signal.tf or signal.points:
+        return (signal.points, 3) if signal.points else (7,)
+    if signal.resize or signal.crop:
+        return (*(signal.resize or (signal.crop or ())[2:]), 3)
     if signal.joints:
         return (len(signal.joints) * max(len(signal.fields), 1),)
     sizes = [_size(FieldPath(text)) for text in signal.fields]

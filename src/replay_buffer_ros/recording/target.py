@@ -115,7 +115,15 @@ class TargetBuffer:
                             f"but {getattr(signal, key)} in the config"
                         )
                 extractor.shape, extractor.dtype = tuple(part["shape"]), np.dtype(part["dtype"])
-                extractor.joints.names = part["joints"]
+                # Buffers of 0.2.0 have no unit, but an image's type was that of its depth unit.
+                unit = (
+                    {"uint16": "mm", "float32": "m"}.get(part["dtype"])
+                    if len(part["shape"]) == 2 and not signal.dtype
+                    else None
+                )
+                for key, value in ({"unit": unit} | part).items():
+                    if hasattr(extractor.meaning, key) and value is not None:
+                        setattr(extractor.meaning, key, value)
 
     def restart_provenance(self, **source: str) -> None:
         """Describe a new source, without the labels that the last one had set."""
@@ -130,7 +138,7 @@ class TargetBuffer:
                 {
                     "dtype": str(each.dtype),
                     "shape": list(each.shape or ()),
-                    "joints": each.joints.names,
+                    **each.meaning.to_json(),
                 }
                 for each in parts
             ]

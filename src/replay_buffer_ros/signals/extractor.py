@@ -2,58 +2,114 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from replay_buffer_ros.config.field_paths import FieldPath, type_name
+from replay_buffer_ros.config.field_paths import type_name
 from replay_buffer_ros.config.models import Signal
 from replay_buffer_ros.errors import InvalidInputError, UnusableError
-from replay_buffer_ros.signals.fields import read_fields
-from replay_buffer_ros.signals.image import compressed_image, raw_image
-from replay_buffer_ros.signals.joints import JOINT_TYPES, Joints
+from replay_buffer_ros.signals.cloud import CloudReader
+from replay_buffer_ros.signals.fields import FieldsReader
+from replay_buffer_ros.signals.image import ImageReader
+from replay_buffer_ros.signals.joints import JogReader, JointsReader
 from replay_buffer_ros.signals.message import Message
-from replay_buffer_ros.signals.scan import read_scan
+from replay_buffer_ros.signals.reader import Meaning, Reader
+from replay_buffer_ros.signals.scan import RangeReader, ScanReader
+from replay_buffer_ros.signals.tf import TransformReader
+from replay_buffer_ros.signals.trajectory import TrajectoryReader
 from replay_buffer_ros.store import Array, cast_exactly
 
-_IMAGES = {"Image": raw_image, "CompressedImage": compressed_image}
+_READERS: dict[str, type[Reader]] = {
+    "JointState": JointsReader,
+    "JointJog": JogReader,
+    "JointTrajectory": TrajectoryReader,
+    "LaserScan": ScanReader,
+    "Range": RangeReader,
+    "Chain": TransformReader,
+}
+_OF_WHOLE_MESSAGES: dict[str, type[Reader]] = {
+    **dict.fromkeys(("Image", "CompressedImage", "Picture"), ImageReader),
+    "PointCloud2": CloudReader,
+}
+_SPECIAL_KEYS = {key: each.kind for each in (ImageReader, CloudReader) for key in each.keys}
+_MAX_NAMES = 256
 
 
 class Extractor:
-    """The first value fixes the shape and type, unless the config or the buffer has."""
+    """The first value fixes shape, type, unit and frame, unless the config or the buffer has."""
 
-    def __init__(self, label: str, signal: Signal) -> None:
+    def __init__(self, label: str, signal: Signal, period: int = 0) -> None:
         self.label = label
         self.signal = signal
-        self.joints = Joints(signal.joints)
+        frame = None if signal.frame in (None, "any") else signal.frame
+        self.meaning = Meaning(joints=signal.joints, frame=frame)
         self.shape = None if signal.shape is None else tuple(signal.shape)
         self.dtype = None if signal.dtype is None else np.dtype(signal.dtype)
-        self._paths = [FieldPath(text) for text in signal.fields]
+        self._period = period
+        self._readers: dict[type, Reader] = {}
 
-    def __call__(self, messages: Iterable[Message]) -> Array:
+    def __call__(self, messages: Iterable[Message], until: int | None = None) -> Array:
         """Read the first message. The others supply only the joints that it lacks."""
+        older = iter(messages)
+        message = next(older)
         try:
-            with np.errstate(over="ignore"):  # `bounds` and `no_return` may be inf as float32
-                value = self._check(self.read(messages))
+            reader = self.reader_of(message.content)
+            ahead = message.ahead.get(self) if message.ahead else None
+            value = reader.read(message, older, until) if ahead is None else ahead.result()
+            self._describe(reader, message.content, value)
+            return self._check(value)
         except (UnusableError, InvalidInputError) as error:
             reason = getattr(error, "reason", "bad message")
             raise UnusableError(f"{self.label}: {self.signal.topic}: {error}", reason) from None
-        self.shape, self.dtype = value.shape, value.dtype
-        return value
+
+    def accept(self, value: Array) -> Array:
+        """Check a value that no message gave."""
+        try:
+            return self._check(value)
+        except (UnusableError, InvalidInputError) as error:
+            raise UnusableError(
+                f"{self.label}: {error}", getattr(error, "reason", "bad message")
+            ) from None
 
     def read(self, messages: Iterable[Message]) -> Array:
         """Return the value without checking it."""
-        remaining = iter(messages)
-        message = next(remaining).content
-        kind, paths = type_name(message), self._paths
-        if kind in _IMAGES and not paths:
-            return _IMAGES[kind](message, self.signal.resize)
-        if self.signal.resize:
-            raise UnusableError(f"resize needs a whole image, not a {kind}")
-        if kind in JOINT_TYPES or self.signal.joints:
-            return self.joints.read(paths, message, (each.content for each in remaining))
-        if kind == "LaserScan":
-            return read_scan(message, paths, self.signal.no_return)
-        return read_fields(message, paths)
+        older = iter(messages)
+        message = next(older)
+        return self.reader_of(message.content).read(message, older, None)
+
+    def runs_at(self, message: Message, time: int) -> bool:
+        """Whether a command is still being carried out, by its own account."""
+        try:
+            return self.reader_of(message.content).runs_at(message, time)
+        except UnusableError:
+            return False
+
+    def reader_of(self, content: Any) -> Reader:
+        if (reader := self._readers.get(type(content))) is None:
+            name, signal = type_name(content), self.signal
+            usual = _READERS.get(name, JointsReader if signal.joints else FieldsReader)
+            kind = usual if signal.fields else _OF_WHOLE_MESSAGES.get(name, usual)
+            for key, needed in _SPECIAL_KEYS.items():
+                if getattr(signal, key) and key not in kind.keys:
+                    raise UnusableError(f"{key} needs a whole {needed}, not a {name}")
+            reader = self._readers[type(content)] = kind(signal, self.meaning, self._period)
+        return reader
+
+    def _describe(self, reader: Reader, content: Any, value: Array) -> None:
+        meaning = self.meaning
+        frame = None if self.signal.frame == "any" else reader.frame(content)
+        if frame and meaning.frame and frame != meaning.frame:
+            raise UnusableError(
+                f"sent frame {frame!r}, but {meaning.frame!r} is stored; if they are the same "
+                "thing, add `frame: any`",
+                "wrong frame",
+            )
+        meaning.frame = meaning.frame or frame
+        if meaning.kind is None and self.shape in (None, value.shape):
+            meaning.kind, meaning.unit = reader.kind, meaning.unit or reader.unit(content)
+            is_short = value.size <= _MAX_NAMES or value.ndim > 1
+            meaning.names = reader.names(content) if is_short else None
 
     def _check(self, value: Array) -> Array:
         if not value.size:
@@ -66,11 +122,18 @@ class Extractor:
                 )
             value = value.reshape(self.shape)
         if value.dtype.kind == "f" and not np.isfinite(value).all():
-            raise UnusableError(f"sent {value[~np.isfinite(value)][0]}", "not finite")
+            raise UnusableError(self._first(value, ~np.isfinite(value)), "not finite")
         if bounds := self.signal.bounds:
-            outside = (value < bounds[0]) | (value > bounds[1])
+            with np.errstate(over="ignore"):  # a bound may be inf as float32
+                outside = (value < bounds[0]) | (value > bounds[1])
             if outside.any():
                 raise UnusableError(
-                    f"sent {value[outside][0]}, outside {list(bounds)}", "out of bounds"
+                    f"{self._first(value, outside)}, outside {list(bounds)}", "out of bounds"
                 )
-        return value if self.dtype is None else cast_exactly("it", value, self.dtype)
+        value = value if self.dtype is None else cast_exactly("it", value, self.dtype)
+        self.shape, self.dtype = value.shape, value.dtype
+        return value
+
+    def _first(self, value: Array, is_wrong: Array) -> str:
+        at, names = int(is_wrong.argmax()), self.meaning.names or ()
+        return f"sent {value.flat[at]}" + (f" in {names[at]}" if len(names) == value.size else "")

@@ -1,7 +1,8 @@
 """A message as it was received."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from typing import Any
 
 from replay_buffer_ros.errors import UnusableError
@@ -22,12 +23,16 @@ class Message:
     senders: frozenset[bytes] = frozenset()  # the publishers that it may have come from, if known
     numbered: bool = False  # a loss just before it would have been noticed
     key: Key = (0, 0)
+    expires: int | None = None  # when it is too old, if it is made of several
+    ahead: dict[object, Future[Any]] | None = None  # by extractor: what a thread is reading from it
 
     @property
     def content(self) -> Any:
         if self.decode is not None:
             try:
                 self.payload, self.decode = self.decode(self.payload), None
+            except UnusableError:
+                raise
             except Exception as error:  # each middleware and bag format has its own types
                 raise UnusableError(f"cannot decode a message: {error}") from None
         return self.payload
@@ -36,3 +41,12 @@ class Message:
     def just_before(self) -> Key:
         """The key between this message and all earlier ones."""
         return self.time, self.key[1] - 1
+
+
+def unusable(message: Message, error: UnusableError) -> Message:
+    """In its place, one that drops the steps that would use it."""
+
+    def fail(_: object) -> None:
+        raise UnusableError(str(error), error.reason)
+
+    return replace(message, payload=None, decode=fail, latched=False)

@@ -18,7 +18,7 @@ def has_enough(extractor: Extractor, messages: Sequence[Message]) -> bool:
         return False
     with suppress(UnusableError):
         named = {"name", "joint_names"}.intersection(field_names(messages[0].content))
-        return not named or extractor.joints.names is not None
+        return not named or extractor.meaning.joints is not None
     return True
 
 

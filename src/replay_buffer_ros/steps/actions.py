@@ -14,12 +14,12 @@ from replay_buffer_ros.store import Array
 NO_ACTION = "no action"
 
 
-def answer(
-    line: Timeline, part: Values[Command], start: Moment, end: Boundary
-) -> tuple[Key, Array]:
+def answer(line: Timeline, part: Values[Command], start: Moment, end: Moment) -> tuple[Key, Array]:
     """The command in force if it followed the observation, else the first within the step."""
-    seen, begin, close = _window(line, start, end)
-    opening, spec = line.opening(begin), part.spec
+    seen, begin, close = _window(line, start, end.at)
+    opening, spec, until = line.opening(begin), part.spec, end.at.time
+    if spec.next:
+        return begin, _next_observation(part, start, end)
     past = part.between(opening, begin)[: -OLDER_MESSAGES - 1 : -1]
     within = part.between(begin, close)
     if begin == opening and _answers_the_final_state(line, part, begin, within):
@@ -29,17 +29,31 @@ def answer(
     is_tied = past and begin[1] == LAST and past[0].time == seen[0] and not within
     if is_tied or (past and past[0].key > seen):
         answers = [each for each in past[1:] if each.time >= seen[0]]
-        return past[0].key, extract(line, part, past[0], answers + within + held)
+        return past[0].key, extract(line, part, past[0], answers + within + held, until)
     if within:
-        return within[0].key, extract(line, part, within[0], within[1:] + held)
-    if held and (spec.timeout is None or begin[0] - held[0].time <= nanoseconds(spec.timeout)):
-        return begin, extract(line, part, held[0], held[1:])
+        return within[0].key, extract(line, part, within[0], within[1:] + held, until)
+    stands = held and (spec.timeout is None or begin[0] - held[0].time <= nanoseconds(spec.timeout))
+    if stands or (past and part.extract.runs_at(past[0], begin[0])):
+        return begin, extract(line, part, past[0], held[1:], until)
+    if spec.initial and not held:
+        return begin, part.extract.accept(np.array(spec.initial))
     if spec.when_silent == "zero" or held:
         if part.extract.dtype is None and past:
             extract(line, part, past[0], past[1:])
         if part.extract.shape is not None:
+            part.extract.dtype = part.extract.dtype or np.dtype(float)
             return begin, np.zeros(part.extract.shape, part.extract.dtype)
     raise UnusableError(f"{part.label}: nothing on {part.topic} in this step", NO_ACTION)
+
+
+def _next_observation(part: Values[Command], start: Moment, end: Moment) -> Array:
+    before, after = (each.observation.get(part.spec.next or "") for each in (start, end))
+    if before is None or after is None:
+        raise UnusableError(f"{part.label}: {part.spec.next} was not observed", "no observation")
+    signed = np.result_type(after, np.float32)
+    return part.extract.accept(
+        np.subtract(after, before, dtype=signed) if part.spec.delta else after
+    )
 
 
 def _window(line: Timeline, start: Moment, end: Boundary) -> tuple[Key, Key, Key]:

@@ -3,12 +3,11 @@
 import heapq
 from collections import deque
 from dataclasses import replace
-from typing import Any
 
-from replay_buffer_ros.config.field_paths import field_names
 from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.message import Message
+from replay_buffer_ros.signals.stamps import DIFFERENT_CLOCKS_NS, header_ns, stamp_ns
 from replay_buffer_ros.steps.items import (
     LAST,
     Consumer,
@@ -21,16 +20,6 @@ from replay_buffer_ros.steps.items import (
 )
 
 CLOCK_TOPIC = "/clock"
-# Headers that differ by more than this, at the same moment, are on different clocks.
-DIFFERENT_CLOCKS_NS = 10_000_000_000
-
-
-def stamp_ns(stamp: Any) -> int:
-    return int(stamp.sec) * 1_000_000_000 + int(stamp.nanosec)
-
-
-def header_ns(content: Any) -> int | None:
-    return stamp_ns(content.header.stamp) if "header" in field_names(content) else None
 
 
 def with_clock(config: Config, assembler: Consumer, reporter: Reporter) -> Consumer:
@@ -46,7 +35,7 @@ class SimClock:
         self._consumer = consumer
         self._reporter = reporter
         self._now: int | None = None
-        self._standing: dict[str, Item] = {}
+        self._standing: deque[Item] = deque(maxlen=1000)  # latched before the first tick
 
     def feed(self, item: Item) -> None:
         if isinstance(item, Message) and item.topic == CLOCK_TOPIC:
@@ -60,7 +49,7 @@ class SimClock:
         elif isinstance(item, Message):
             self._reporter.warn("no clock", f"waiting for {CLOCK_TOPIC}")
             if item.latched:
-                self._standing[item.topic] = item
+                self._standing.append(item)
 
     def _tick(self, message: Message) -> None:
         try:
@@ -74,7 +63,7 @@ class SimClock:
         self._now = now
         self._consumer.advance(now)
         while self._standing:
-            self.feed(self._standing.popitem()[1])
+            self.feed(self._standing.popleft())
 
     def advance(self, time: int) -> None:
         """Simulated time moves only with `/clock`."""
@@ -93,7 +82,9 @@ class HeaderClock:
         self._consumer = consumer
         self._reporter = reporter
         self._lateness = nanoseconds(config.step.lateness)
-        self._need_headers = {part.topic for parts in config.observation.values() for part in parts}
+        readings = [part for parts in config.observation.values() for part in parts]
+        self._need_headers = {part.topic for part in readings}
+        self._timeless = {part.static_topic for part in readings if part.tf}
         self._waiting: list[tuple[int, int, Item]] = []
         self._unstamped: deque[Item] = deque(maxlen=1000)  # from before the first header
         self._count = 0
@@ -125,9 +116,12 @@ class HeaderClock:
         self._release(self._newest - self._lateness)
 
     def _stamp(self, message: Message) -> int | None:
-        topic, stamp = message.topic, header_ns(message.content)
+        topic, stamp = (
+            message.topic,
+            None if message.topic in self._timeless else header_ns(message.content),
+        )
         if stamp is None and topic in self._need_headers:
-            raise UnusableError(f"step.clock is header, but {topic} has none", "no header")
+            raise UnusableError(f"step.clock is header, but {topic} has no stamp", "no header")
         if stamp is None or (
             message.latched and topic not in self._latest and stamp < self._released
         ):

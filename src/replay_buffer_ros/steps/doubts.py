@@ -62,7 +62,11 @@ def check_timing(
     horizon = following.key if following else line.bounded(end.key, end.time + silent)
     line.need(ahead := max(horizon, line.bounded(end.key, end.time + line.period)))
     # If the policy has stopped here, whatever follows can only be about this step or none.
-    goes_on = commands.spec.when_silent != "drop" or commands.between(end.key, ahead)
+    goes_on = (
+        commands.spec.when_silent != "drop"
+        or commands.spec.next
+        or commands.between(end.key, ahead)
+    )
     until = max(until, horizon if is_reward else ahead) if goes_on else until
     heard = (outcome.between if is_reward else outcome.yeses)(start.key, until)
     if not heard:

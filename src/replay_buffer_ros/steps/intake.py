@@ -6,14 +6,29 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from replay_buffer_ros.config.models import Reading
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.flag import Detector
 from replay_buffer_ros.signals.label import label_of
 from replay_buffer_ros.signals.message import Key, Message
-from replay_buffer_ros.steps.items import LAST, Handover, Label, Loss, Reporter, Start
+from replay_buffer_ros.signals.tf import Tree
+from replay_buffer_ros.signals.video import Video
+from replay_buffer_ros.steps.items import LAST, Handover, Label, Loss, Reporter, Start, nanoseconds
 from replay_buffer_ros.steps.observe import OLDER_MESSAGES
 from replay_buffer_ros.steps.series import HISTORY, Outcome, Series
 from replay_buffer_ros.steps.timeline import EVER, NEARBY, NEVER, Timeline
+
+
+def _stream(line: Timeline, spec: Reading) -> Tree | Video:
+    """What must see every message of a sensor, because each builds on those before."""
+    age = None if spec.max_age is None else nanoseconds(spec.max_age)
+    return (
+        Tree(
+            spec.tf, spec.static_topic, LAST if age is None and line.lockstep else age, line.period
+        )
+        if spec.tf
+        else Video()
+    )
 
 
 class Intake:
@@ -25,9 +40,12 @@ class Intake:
         self._counted: list[Series] = [*line.action, *filter(None, [line.reward])]
         self._series = [*line.sensors, *self._counted, *line.proposal, *self._flags]
         self.takers: dict[str, list[Callable[[Message], None]]] = defaultdict(list)
+        self._streams: dict[Series, Tree | Video] = {}
         for sensor in line.sensors:
-            self.takers[sensor.topic].append(partial(self._add_reading, sensor))
-        for series in (*self._counted, *line.proposal):
+            spec, stream = sensor.spec, self._streams.setdefault(sensor, _stream(line, sensor.spec))
+            for topic in (spec.topic, spec.static_topic) if spec.tf else (spec.topic,):
+                self.takers[topic].append(partial(self._add_reading, sensor, stream))
+        for series in (each for each in (*self._counted, *line.proposal) if each.topic):
             self.takers[series.topic].append(series.add)
         for flag in self._flags:
             detect = Detector(flag.label, flag.topic, flag.spec.fields)
@@ -36,7 +54,9 @@ class Intake:
             self.takers[topic].append(partial(self._add_label, name))
         line.labels.add(Message("", -LAST, {}, key=NEVER))
 
-    def _add_reading(self, sensor: Series, message: Message) -> None:
+    def _add_reading(self, sensor: Series, stream: Tree | Video, sent: Message) -> None:
+        if (message := stream.take(sent)) is None:
+            return
         sensor.add(message)
         # While simulated time stands still, frames would pile up that no step can use.
         messages, makes_steps = sensor.messages, self._line.lockstep and sensor is self._line.states
@@ -71,6 +91,8 @@ class Intake:
             self._set_label(item.name, item.value, key)
             return
         for series in (each for each in self._series if each.topic == item.topic):
+            if series in self._streams and not isinstance(item, Handover):
+                self._streams[series].lose()
             if isinstance(item, Loss):
                 series.lose(item.time)
             elif isinstance(item, Start):
@@ -101,7 +123,7 @@ class Intake:
 
     def trim_frames(self, observed: Key) -> None:
         for sensor in self._line.sensors:  # frames are large, and joints small
-            by_joint = sensor.extract.shape is None or sensor.extract.joints.names is not None
+            by_joint = sensor.extract.shape is None or sensor.extract.meaning.joints is not None
             sensor.trim(observed, OLDER_MESSAGES if by_joint else 1)
 
     def trim(self, step_start: Key) -> None:
@@ -127,4 +149,6 @@ class Intake:
             series.keys[:] = [NEVER] * len(last)
             series.holes.clear()
             series.gaps.clear()
+        for stream in self._streams.values():
+            stream.restart()
         line.now, line.barriers, line.stops = NEVER, [], []

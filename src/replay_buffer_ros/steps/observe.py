@@ -63,8 +63,11 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
         at.time - newest.time <= line.period and sensor.spec.max_age is None and not newest.latched
     )
     age = line.period if is_plain else _max_age(line, sensor, until)
+    if newest.expires is not None:
+        age = LAST if newest.latched else newest.expires - newest.time
     if at.time - newest.time > age:
         silence = f"{sensor.topic} was silent for {(at.time - newest.time) / 1e9:.2f} s"
+        silence = silence if newest.expires is None else f"a transform on {sensor.topic} is too old"
         raise UnusableError(f"{sensor.label}: {silence}", "stale observation")
     if not (newest.latched and age == LAST):
         moment.messages.append(newest)
@@ -104,12 +107,16 @@ def _max_age(line: Timeline, sensor: Values[Reading], key: Key) -> int:
 
 
 def extract(
-    line: Timeline, series: Values[Any], newest: Message, older: Iterable[Message]
+    line: Timeline,
+    series: Values[Any],
+    newest: Message,
+    older: Iterable[Message],
+    until: int | None = None,
 ) -> Array:
     """One odd first message, such as a lidar's partial turn, must not fix a buffer's shapes."""
     if series.extract.shape is None:
-        until = line.bounded(newest.key, series.keys[0][0] + SECOND)
-        if not has_enough(series.extract, first := series.between(NEVER, until)):
-            line.need(until, series.topic)
+        ahead = line.bounded(newest.key, series.keys[0][0] + SECOND)
+        if not has_enough(series.extract, first := series.between(NEVER, ahead)):
+            line.need(ahead, series.topic)
         settle_shape(series.extract, first)
-    return series.extract(chain([newest], older))
+    return series.extract(chain([newest], older), until)

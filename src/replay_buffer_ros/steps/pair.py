@@ -103,17 +103,19 @@ def _command(line: Timeline, step: Step, heard: Heard, is_last: bool) -> None:
     for part in line.action:
         _check_whole(part, start.at.key, end.key)
     try:
-        step.command, lead = answer(line, line.commands, start, end)
+        step.command, lead = answer(line, line.commands, start, step.end)
     except UnusableError as error:
         step.command = None if error.reason == NO_ACTION else step.command
         raise
-    parts = [lead if p is line.commands else answer(line, p, start, end)[1] for p in line.action]
+    parts = [
+        lead if p is line.commands else answer(line, p, start, step.end)[1] for p in line.action
+    ]
     step.action = join(parts)
     step.commands = len(line.commands.between(start.at.key, end.key))
     step.labels = line.labels.newest(max(start.at.key, step.command))[0].payload
     if line.proposal:
         with suppress(UnusableError):
-            step.proposal = join([answer(line, part, start, end)[1] for part in line.proposal])
+            step.proposal = join([answer(line, part, start, step.end)[1] for part in line.proposal])
 
 
 def _check_whole(series: Series, after: Key, until: Key) -> None:

@@ -62,10 +62,10 @@ class Series:
 class Values(Series, Generic[Spec]):
     """Part of an observation or of an action."""
 
-    def __init__(self, label: str, spec: Spec) -> None:
+    def __init__(self, label: str, spec: Spec, period: int = 0) -> None:
         super().__init__(label, spec.topic)
         self.spec: Spec = spec
-        self.extract = Extractor(label, spec)
+        self.extract = Extractor(label, spec, period)
 
 
 class Outcome(Series):

@@ -55,10 +55,14 @@ class Timeline:
         self.sensors = [part for parts in self.observation.values() for part in parts]
         #: The trigger, or else the first observation.
         self.states = self.observation[config.trigger][0] if config.trigger else self.sensors[0]
-        self.action = [Values("action", part) for part in config.action]
+        self.action = [Values("action", part, self.period) for part in config.action]
         #: The part of the action that shows whether the robot is being commanded.
-        self.commands = min(self.action, key=lambda part: part.spec.when_silent != "drop")
-        self.proposal = [Values("proposal", part) for part in (human and human.proposal) or ()]
+        self.commands = min(
+            self.action, key=lambda part: (not part.topic, part.spec.when_silent != "drop")
+        )
+        self.proposal = [
+            Values("proposal", part, self.period) for part in (human and human.proposal) or ()
+        ]
         made = {key: Outcome(key, s, config.delay_of(s)) for key, s in config.outcomes().items()}
         self.outcomes = list(made.values())
         self.reward = made.pop("reward", None)

@@ -90,9 +90,11 @@ class BufferNode:
         line = recorder.timeline
         topics = recorder.topics + [CLOCK_TOPIC] * (config.step.clock == "sim")
         standing = {each.topic for each in line.sensors} | set(config.labels.values())
+        static = {each.spec.static_topic for each in line.sensors if each.spec.tf}
+        standing |= static
         standing |= {config.intervention.control.topic} if config.intervention else set()
         self._listener = Listener(node, self._arrivals, topics, standing)
-        self._optional = {name for name, flag in line.ends.items() if flag.topic == name}
+        self._optional = {name for name, flag in line.ends.items() if flag.topic == name} | static
         self._samples = server
         self._controls = ControlServices(node, recorder, self._arrivals, self.status)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)

@@ -9,7 +9,8 @@ from typing import Any
 
 from rclpy.serialization import deserialize_message
 
-from replay_buffer_ros.errors import suggest
+from replay_buffer_ros.errors import InvalidInputError, suggest
+from replay_buffer_ros.nodes.compat.direct import RclError
 from replay_buffer_ros.nodes.recorder.inbox import Inbox
 from replay_buffer_ros.nodes.recorder.offers import (
     Offer,
@@ -47,7 +48,7 @@ class Listener:
         self, node: Any, arrivals: Arrivals, topics: Iterable[str], standing: Collection[str]
     ) -> None:
         self.topics = {
-            name: _Topic(name, node.resolve_topic_name(name), name in standing, Inbox(node, name))
+            name: _Topic(name, _resolved(node, name), name in standing, Inbox(node, name))
             for name in topics
         }
         self._node = node
@@ -190,6 +191,13 @@ class Listener:
                 hint = "its publisher has gone" if topic.offer else hint
                 found[topic.name] = f"nothing publishes {topic.resolved}; {hint:.300}"
         return found
+
+
+def _resolved(node: Any, name: str) -> str:
+    try:
+        return str(node.resolve_topic_name(name))
+    except RclError:
+        raise InvalidInputError(f"{name!r} is not a ROS 2 topic name") from None
 
 
 def _decode(kind: type, problem: str | None, data: bytes) -> Any:
