@@ -1,6 +1,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,15 +9,12 @@ from rosbags import rosbag1
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from replay_buffer_ros import ReplayBuffer
-from replay_buffer_ros.recording.recorder import Recorder
+from replay_buffer_ros.recording.target import TargetBuffer
 
 from support.buffers import fingerprint, stored
+from support.messages import DRIVE_CONFIG as CONFIG
 from support.messages import build, compressed_image, flag, ns, number, raw_image, vector, write_bag
 
-CONFIG = """
-observation: {scan: /scan}
-action: {topic: /cmd_vel, fields: [linear.x], when_silent: hold}
-"""
 CUSTOM = get_typestore(Stores.ROS2_JAZZY)
 CUSTOM.register(get_types_from_msg("float64 level", "my_robot/msg/Battery"))
 
@@ -80,8 +78,15 @@ def with_missing_split(directory):
 def in_two_splits(directory):
     messages = sorted(drive(), key=lambda each: each[0])
     write_bag(directory, messages[:9])
-    shutil.move(next(write_bag(directory.parent / "a", messages[9:]).glob("*.db3")), directory)
-    return directory
+    return add_split(directory, write_bag(directory.parent / "a", messages[9:]))
+
+
+def add_split(bag, other):
+    file = shutil.move(next(other.glob("*.db3")), bag)
+    listed = f"  - {bag.name}.db3\n"
+    text = (bag / "metadata.yaml").read_text().replace(listed, f"{listed}  - {Path(file).name}\n")
+    (bag / "metadata.yaml").write_text(text)
+    return bag
 
 
 def ros1(directory):
@@ -114,24 +119,6 @@ LAYOUTS = {
     ),
     "ROS 1": ros1,
 }
-
-
-@pytest.fixture
-def load(cli, tmp_path, path):
-    def load(*bags, config=CONFIG, options=(), fails=False):
-        (tmp_path / "config.yaml").write_text(config)
-        return cli(
-            "import",
-            *bags,
-            "--config",
-            tmp_path / "config.yaml",
-            "--path",
-            path,
-            *options,
-            fails=fails,
-        )
-
-    return load
 
 
 def test_an_odd_first_message_of_a_slow_topic_does_not_decide_the_shape(load, tmp_path, path):
@@ -202,15 +189,15 @@ def test_importing_again_adds_nothing_even_under_another_name(load, tmp_path, pa
 
 
 def test_an_interrupted_import_goes_on_where_it_stopped(load, tmp_path, path, monkeypatch):
-    bag, step = write_bag(tmp_path / "bag", drive()), Recorder.store
+    bag, write = write_bag(tmp_path / "bag", drive()), TargetBuffer.write
 
-    def interrupt(recorder, *arguments):
-        if recorder.tally.steps == 13:
+    def interrupt(target, *arguments):
+        if target.buffer is not None and len(target.buffer) == 13:
             raise KeyboardInterrupt
-        return step(recorder, *arguments)
+        return write(target, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Recorder, "store", interrupt)
+        patch.setattr(TargetBuffer, "write", interrupt)
         assert "interrupted" in load(bag, fails=True).err
     assert len(ReplayBuffer.open(path)) == 13
     assert "17 steps" in load(bag).out
@@ -244,7 +231,7 @@ def test_an_odd_first_scan_does_not_decide_the_shape(load, tmp_path, path):
 def test_a_topic_with_two_types_is_not_read_as_one(load, tmp_path):
     bag = write_bag(tmp_path / "bag", drive())
     later = write_bag(tmp_path / "later", [(104, "/cmd_vel", build("geometry_msgs/TwistStamped"))])
-    next(later.glob("*.db3")).rename(bag / "split.db3")
+    add_split(bag, later)
     assert (
         "both geometry_msgs/msg/Twist and geometry_msgs/msg/TwistStamped"
         in load(bag, fails=True).err

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from rosbags import rosbag2
 from rosbags.interfaces import Nodetype
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.recording.recorder import Recorder
@@ -18,6 +18,10 @@ from replay_buffer_ros.signals.message import Message
 from support.buffers import stored
 
 TYPES = get_typestore(Stores.ROS2_JAZZY)
+DRIVE_CONFIG = """
+observation: {scan: /scan}
+action: {topic: /cmd_vel, fields: [linear.x], when_silent: hold}
+"""
 
 
 def ns(seconds):
@@ -112,13 +116,13 @@ class Bench:
         }
 
 
-def write_bag(path, messages, storage="SQLITE3", compression=None, types=TYPES):
+def write_bag(path, messages, storage="SQLITE3", compression=None, types=TYPES, as_given=False):
     writer = rosbag2.Writer(path, version=8, storage_plugin=rosbag2.StoragePlugin[storage])
     if compression:
         writer.set_compression(rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD)
     with writer:
         connections = {}
-        for time, topic, message in sorted(messages, key=lambda each: each[0]):
+        for time, topic, message in messages if as_given else sorted(messages, key=lambda m: m[0]):
             if topic not in connections:
                 connections[topic] = writer.add_connection(
                     topic, message.__msgtype__, typestore=types
@@ -127,3 +131,16 @@ def write_bag(path, messages, storage="SQLITE3", compression=None, types=TYPES):
                 connections[topic], ns(time), types.serialize_cdr(message, message.__msgtype__)
             )
     return path
+
+
+def stream(topic, hz, start, end, make):
+    """Messages made from their own time."""
+    return [(t, topic, make(t)) for t in (start + n / hz for n in range(round((end - start) * hz)))]
+
+
+def with_types(**definitions):
+    """The standard types, and others given as package__Name=definition."""
+    types = get_typestore(Stores.ROS2_JAZZY)
+    for name, text in definitions.items():
+        types.register(get_types_from_msg(text, name.replace("__", "/msg/")))
+    return types

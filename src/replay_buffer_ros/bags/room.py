@@ -18,7 +18,7 @@ def most_steps(bag: Bag, config: Config) -> float:
         return bag.topics[absolute(config.action[0].topic)].count
     if config.step.clock != "source":
         return math.inf
-    return bag.duration_ns / (config.step.period_ns or 1) + 1
+    return bag.played_ns / (config.step.period_ns or 1) + 1
 
 
 def check_room(path: Path, manifest: Manifest, held: int, steps: float, may_evict: bool) -> None:

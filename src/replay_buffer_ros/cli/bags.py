@@ -5,7 +5,7 @@ from argparse import Namespace
 from textwrap import indent
 
 from replay_buffer_ros.cli.common import Commands, add_command, format_table, warn
-from replay_buffer_ros.errors import AlreadyExistsError, InvalidInputError
+from replay_buffer_ros.errors import AlreadyExistsError, InvalidInputError, printable
 
 
 def add_commands(commands: Commands) -> None:
@@ -33,17 +33,22 @@ def inspect(arguments: Namespace) -> None:
     """
     import json
 
-    from replay_buffer_ros.bags.draft import draft_config
+    from replay_buffer_ros.bags.drafting.draft import draft_config
+    from replay_buffer_ros.bags.drafting.survey import survey
+    from replay_buffer_ros.bags.drafting.trial import what_is_wrong
+    from replay_buffer_ros.bags.finding import find_bags
     from replay_buffer_ros.bags.reader import Bag
-    from replay_buffer_ros.bags.survey import survey
     from replay_buffer_ros.paths import full_path
 
     out = arguments.out and full_path(arguments.out)
     if out and out.exists():
         raise AlreadyExistsError(f"{out} already exists")
     msg_paths = [full_path(each) for each in arguments.msg_path]
-    with Bag(full_path(arguments.bag), msg_paths, warn) as bag:
-        topics, seconds = survey(bag), bag.duration_ns / 1e9
+    found = find_bags(full_path(arguments.bag), warn)
+    bag = Bag(next((each for each in found if not each.error), found[0]), msg_paths)
+    if len(found) > 1:
+        warn(f"there are {len(found):,} bags here; the draft is from {bag.path}")
+    topics, seconds = survey(bag), bag.played_ns / 1e9
     rows = [("topic", "type", "messages", "Hz", "longest gap", "header clock")] + [
         (
             t.name,
@@ -69,10 +74,12 @@ def inspect(arguments: Namespace) -> None:
     hint = f"; give the package of {', '.join(unknown)} with --msg-path" if unknown else ""
     for what in missing:
         warn(f"found no topic for the {what}, and an import needs one{hint}")
+    for fault in () if missing else what_is_wrong(bag, config):
+        warn(printable(fault))
 
 
-def import_(arguments: Namespace) -> None:
-    """Append the steps of ROS 1 or ROS 2 bags to a buffer, each bag once."""
+def import_(arguments: Namespace) -> int:
+    """Append the steps of ROS 1 or ROS 2 bags, or of folders of them, to a buffer, each once."""
     from replay_buffer_ros.bags.importer import import_bags
     from replay_buffer_ros.config.loader import load_config
     from replay_buffer_ros.paths import full_path
@@ -88,7 +95,13 @@ def import_(arguments: Namespace) -> None:
         allow_eviction=arguments.allow_eviction,
         warn=warn,
     )
+    bags = skipped = 0
     for result in results:
+        bags += 1
+        if result.error:
+            skipped += 1
+            print(f"replay-buffer: {printable(result.error)}", file=sys.stderr)
+            continue
         new = max(result.steps - result.already_stored, 0)
         rows = [("would add" if arguments.dry_run else "added", f"{new:,} steps")]
         if result.already_stored:
@@ -107,3 +120,6 @@ def import_(arguments: Namespace) -> None:
         rows += [("advice", text) for text in result.advice]
         print(f"{result.path}\n{indent(format_table(rows), '  ')}")
         sys.stdout.flush()
+    if skipped and bags > 1:
+        print(f"replay-buffer: {skipped:,} of {bags:,} bags were skipped", file=sys.stderr)
+    return int(bool(skipped))

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.errors import DiskFullError, InvalidInputError, NotReadyError, UnusableError
+from replay_buffer_ros.recording.columns import Extractors, Row
 from replay_buffer_ros.recording.tally import Tally
-from replay_buffer_ros.recording.target import TargetBuffer
 from replay_buffer_ros.signals.message import Key
 from replay_buffer_ros.steps.assembler import Assembler
 from replay_buffer_ros.steps.clocks import with_clock
@@ -23,13 +24,33 @@ _BY_ACTION = (
 )
 
 
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+class RowSink(Protocol):
+    """A `TargetBuffer`, or what stands in for one."""
+
+    @property
+    def buffer(self) -> ReplayBuffer | None: ...
+
+    def attach(self, extractors: Extractors) -> None: ...
+
+    def write(self, row: Row, new_episode: bool, new_take: bool) -> None: ...
+
+    def end_episode(self) -> None: ...
+
+    def protect(self, event: str) -> None: ...
+
+    def note(self, content: Mapping[str, Any]) -> bool: ...
+
+
 class Recorder:
     """Feed `input` with time-ordered messages. With no destination it only counts."""
 
     def __init__(
         self,
         config: Config,
-        destination: TargetBuffer | None,
+        destination: RowSink | None,
         log: Callable[[str], None],
         has_services: bool = True,
     ) -> None:
@@ -38,16 +59,12 @@ class Recorder:
         self.destination = destination
         self.tally = tally = Tally(log)
         self.disk_full = False
-        #: Steps to leave out because an earlier, interrupted import stored them.
-        self.skip = 0
-        self.first_step: Step | None = None
         self._log = log
         self._labels: Mapping[str, Any] | None = None
         self._noted: Counter[str] = Counter()
         self._protected: dict[str, int] = {}  # after how many steps each event last was
         self._commands = 0
         self._last_command: Key = NEVER
-        self._stored_any = self._resumed = False
         rules = config.episode
         manual = (rules.start == "manual" and has_services) or rules.start_topic is not None
         self.timeline = line = Timeline(config)
@@ -65,13 +82,9 @@ class Recorder:
         return self.destination.buffer if self.destination else None
 
     def store(self, step: Step, new_episode: bool, new_take: bool) -> None:
-        if self.destination is None or self.skip:
-            self.skip, self._resumed = max(self.skip - 1, 0), True
-        elif self.destination.dry_run:
-            self.destination.fix_shapes()
-        else:
+        if self.destination is not None:
             try:
-                self._write(self.destination, step, new_episode or self._resumed, new_take)
+                self._write(self.destination, step, new_episode, new_take)
             except DiskFullError as error:
                 self.disk_full = True
                 detail = f"RECORDING IS PAUSED until there is room: {error}"
@@ -80,7 +93,6 @@ class Recorder:
                 if self.buffer is None:  # the settings do not fit these shapes, so no step will
                     raise
                 raise UnusableError(str(error)) from None
-        self.first_step = self.first_step or step
         self.tally.count_step(
             new_episode, not set(step.start.messages).isdisjoint(step.end.messages)
         )
@@ -99,32 +111,29 @@ class Recorder:
         if is_paced and step.commands > is_new and tally.unused_commands > 2 + tally.steps // 100:
             tally.advise("action", _BY_ACTION)
 
-    def _write(self, target: TargetBuffer, step: Step, new_episode: bool, new_take: bool) -> None:
-        buffer, start, end = target.buffer_for(step), step.start, step.end
-        if not self._stored_any:
-            buffer.declare_events(self.config.event_names)
+    def _write(self, target: RowSink, step: Step, new_episode: bool, new_take: bool) -> None:
         if step.labels is not self._labels:
             self.note_drops()  # so that they count against the policy that had them
-            buffer.set_provenance(**step.labels)
             self._labels = step.labels
-        if new_episode:
-            buffer.start_episode(start.observation, stamp_ns=start.at.time, same_take=not new_take)
         assert step.action is not None
-        buffer.add(
-            step.action, step.reward, end.observation, "terminated" in step.ends,
-            "truncated" in step.ends, sorted(step.events), extras=target.extras(step),
-            stamp_ns=end.at.time,
+        if step.reward is not None and not abs(step.reward) <= _LARGEST_REWARD:
+            raise UnusableError(f"reward holds {step.reward}, which float32 cannot store")
+        row = Row(
+            step.start.observation, step.start.at.time, step.action, step.proposal, step.reward,
+            step.end.observation, step.end.at.time, "terminated" in step.ends,
+            "truncated" in step.ends, sorted(step.events), step.labels,
         )  # fmt: skip
+        target.write(row, new_episode, new_take)
         if self.disk_full:
             self._log("there is room again, so recording has resumed")
-        self._stored_any, self._resumed, self.disk_full = True, False, False
+        self.disk_full = False
 
     def end_episode(self) -> None:
-        if self.buffer is not None:
-            self.buffer.end_episode()
+        if self.destination is not None:
+            self.destination.end_episode()
 
     def _buffer_with_steps(self) -> ReplayBuffer:
-        if self.buffer is None or not self._stored_any:
+        if self.buffer is None or not self.tally.steps:
             raise NotReadyError("no step has been recorded in this run")
         return self.buffer
 
@@ -136,10 +145,8 @@ class Recorder:
         if self._protected.get(event) == self.tally.steps:  # or a long gap would fill the journal
             return
         self._protected[event] = self.tally.steps
-        with suppress(NotReadyError, DiskFullError):
-            buffer = self._buffer_with_steps()
-            if (wanted := buffer.settings.rare.events) is None or event in wanted:
-                buffer.mark(event, flag=False)
+        if self.destination is not None:
+            self.destination.protect(event)
 
     def discard_take(self) -> str:
         buffer = self._buffer_with_steps()
@@ -152,10 +159,13 @@ class Recorder:
         if self.tally.last_problem is None:
             self.note_drops()
 
-    def note_drops(self, **more: Any) -> None:
+    def note_drops(self) -> None:
         """Keep the counts of dropped steps with the data."""
         new = self.tally.dropped - self._noted
-        if self.buffer is not None and self._stored_any and (new or more):
-            with suppress(DiskFullError):
-                self.buffer.note(dropped=dict(new), **more)
-                self._noted += new
+        if (
+            new
+            and self.tally.steps
+            and self.destination
+            and self.destination.note({"dropped": dict(new)})
+        ):
+            self._noted += new

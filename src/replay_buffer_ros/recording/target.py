@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,9 @@ import numpy as np
 
 from replay_buffer_ros import __version__, files
 from replay_buffer_ros.config.models import Config
-from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.signals.extractor import Extractor
-from replay_buffer_ros.steps.pair import Step
+from replay_buffer_ros.errors import DiskFullError, InvalidInputError
+from replay_buffer_ros.recording.columns import Extractors, Found, Row, describe, hold_to
 from replay_buffer_ros.store import (
-    Array,
     Manifest,
     ReplayBuffer,
     Schema,
@@ -44,8 +43,10 @@ class TargetBuffer:
         self._config = config
         self._configured = False
         self._has_proposal = bool(config.intervention and config.intervention.proposal)
-        self._found: dict[str, list[dict[str, Any]]] = {}
-        self.extractors: Mapping[str, Sequence[Extractor]] = {}
+        self.found: Found = {}
+        self._extractors: Extractors = {}
+        self._labels: Mapping[str, Any] = {}
+        self.has_path, self.has_steps = path is not None, False  # of this run
         self.provenance: dict[str, Any] = {
             "recorder_version": __version__
         } | config.run_provenance()
@@ -68,7 +69,7 @@ class TargetBuffer:
         if self.dry_run:
             check_free(self.path, manifest)
         self.buffer = ReplayBuffer.open(self.path, "r" if self.dry_run else "a")
-        self._found = self.buffer.schema.definitions["found"]
+        self.found = self.buffer.schema.definitions["found"]
         if remark := misfit(self.path, manifest, manifest.settings):
             logger.warning("%s", remark)
 
@@ -80,7 +81,7 @@ class TargetBuffer:
             manifest, settings=settings, ring_limit=manifest.ring_limit if is_same else None
         )
 
-    def plan(self, step: Step) -> Manifest:
+    def plan(self, step: Row) -> Manifest:
         """What the buffer will be like once it has steps like this one."""
         if self.buffer is not None:
             return self._stored_plan()
@@ -102,57 +103,64 @@ class TargetBuffer:
                 f"{self.path} holds data with another meaning: {'; '.join(changed)}. Use a new path"
             )
 
-    def attach(self, extractors: Mapping[str, Sequence[Extractor]]) -> None:
-        """Hold the extractors to the shapes, types and joints that the buffer already has."""
-        self.extractors = extractors
-        for column, parts in self._found.items():
-            for extractor, part in zip(extractors[column], parts, strict=True):
-                signal = extractor.signal
-                for key in ("dtype", "shape"):
-                    if getattr(signal, key) not in (None, part[key]):
-                        raise InvalidInputError(
-                            f"{extractor.label} has {key} {part[key]} in {self.path}, "
-                            f"but {getattr(signal, key)} in the config"
-                        )
-                extractor.shape, extractor.dtype = tuple(part["shape"]), np.dtype(part["dtype"])
-                # Buffers of 0.2.0 have no unit, but an image's type was that of its depth unit.
-                unit = (
-                    {"uint16": "mm", "float32": "m"}.get(part["dtype"])
-                    if len(part["shape"]) == 2 and not signal.dtype
-                    else None
-                )
-                for key, value in ({"unit": unit} | part).items():
-                    if hasattr(extractor.meaning, key) and value is not None:
-                        setattr(extractor.meaning, key, value)
+    def attach(self, extractors: Extractors) -> None:
+        self._extractors = extractors
+        hold_to(self.found, extractors)
 
     def restart_provenance(self, **source: str) -> None:
         """Describe a new source, without the labels that the last one had set."""
-        self.provenance |= source
+        self.provenance, self._labels = self.provenance | source, {}
         if self.buffer is not None and not self.dry_run:
             self.buffer.set_provenance(**dict.fromkeys(self.buffer.provenance) | self.provenance)
 
-    def fix_shapes(self) -> None:
-        """Those of the first step hold for every later source."""
-        self._found = self._found or {
-            column: [
-                {
-                    "dtype": str(each.dtype),
-                    "shape": list(each.shape or ()),
-                    **each.meaning.to_json(),
-                }
-                for each in parts
-            ]
-            for column, parts in self.extractors.items()
-            if not column.startswith("extra/")
-        }
+    def write(self, row: Row, new_episode: bool, new_take: bool) -> None:
+        buffer = self._buffer_for(row)
+        if not self.has_steps:
+            buffer.declare_events(self._config.event_names)
+        if row.labels != self._labels:
+            buffer.set_provenance(**row.labels)
+            self._labels = row.labels
+        if new_episode:
+            buffer.start_episode(row.observation, stamp_ns=row.start_ns, same_take=not new_take)
+        extras = None
+        if self._has_proposal:
+            extras = {
+                PROPOSAL: np.full(row.action.shape, np.nan)
+                if row.proposal is None
+                else row.proposal
+            }
+        buffer.add(
+            row.action, row.reward, row.next_observation, row.terminated, row.truncated, row.events,
+            extras=extras, stamp_ns=row.end_ns,
+        )  # fmt: skip
+        self.has_steps = True
 
-    def buffer_for(self, step: Step) -> ReplayBuffer:
+    def end_episode(self) -> None:
+        if self.buffer is not None:
+            self.buffer.end_episode()
+
+    def protect(self, event: str) -> None:
+        if self.buffer is not None and self.has_steps:
+            wanted = self.buffer.settings.rare.events
+            with suppress(DiskFullError):
+                if wanted is None or event in wanted:
+                    self.buffer.mark(event, flag=False)
+
+    def note(self, content: Mapping[str, Any]) -> bool:
+        """Return whether it was kept."""
+        if self.buffer is not None and self.has_steps:
+            with suppress(DiskFullError):
+                self.buffer.note(**content)
+                return True
+        return False
+
+    def _buffer_for(self, step: Row) -> ReplayBuffer:
         if self.buffer is None:
-            self.fix_shapes()
+            self.found = self.found or describe(self._extractors)
             self.buffer = ReplayBuffer.create(
                 self.path,
                 **self._columns(step),
-                definitions=self._config.definitions() | {"found": self._found},
+                definitions=self._config.definitions() | {"found": self.found},
                 provenance=self.provenance,
                 **self._config.settings,
             )
@@ -163,23 +171,15 @@ class TargetBuffer:
         self._configured = True
         return self.buffer
 
-    def _columns(self, step: Step) -> dict[str, Any]:
-        assert step.action is not None
+    def _columns(self, step: Row) -> dict[str, Any]:
         proposal = (np.result_type(step.action, np.float32), step.action.shape)
         return {
             "observation": {
-                n: (each.dtype, each.shape) for n, each in step.end.observation.items()
+                n: (each.dtype, each.shape) for n, each in step.next_observation.items()
             },
             "action": (step.action.dtype, step.action.shape),
             "reward": self._config.reward is not None,
             "extras": {PROPOSAL: proposal} if self._has_proposal else None,
-        }
-
-    def extras(self, step: Step) -> dict[str, Array] | None:
-        if not self._has_proposal or step.action is None:
-            return None
-        return {
-            PROPOSAL: np.full(step.action.shape, np.nan) if step.proposal is None else step.proposal
         }
 
     def close(self) -> None:

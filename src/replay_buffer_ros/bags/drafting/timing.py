@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 
-from replay_buffer_ros.bags.survey import TopicSurvey
+from replay_buffer_ros.bags.drafting.survey import TopicSurvey
 from replay_buffer_ros.config.models import Stepping
 from replay_buffer_ros.steps.items import nanoseconds
 from replay_buffer_ros.steps.lags import delay_for, is_habit, is_stray, lags_of, usual_gap

@@ -1,0 +1,62 @@
+"""A step as the values that are stored, and what is known of its columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.signals.extractor import Extractor
+from replay_buffer_ros.store import Array
+
+#: For each column, each part's type, shape and meaning.
+Found: TypeAlias = dict[str, list[dict[str, Any]]]
+Extractors: TypeAlias = Mapping[str, Sequence[Extractor]]
+_DEPTH_UNITS = {"uint16": "mm", "float32": "m"}
+
+
+class Row(NamedTuple):
+    observation: Mapping[str, Array]
+    start_ns: int
+    action: Array
+    proposal: Array | None
+    reward: float | None
+    next_observation: Mapping[str, Array]
+    end_ns: int
+    terminated: bool
+    truncated: bool
+    events: list[str]
+    labels: Mapping[str, Any]
+
+
+def describe(extractors: Extractors) -> Found:
+    """Once they have read a step."""
+    return {
+        column: [
+            {"dtype": str(each.dtype), "shape": list(each.shape or ()), **each.meaning.to_json()}
+            for each in parts
+        ]
+        for column, parts in extractors.items()
+        if not column.startswith("extra/")
+    }
+
+
+def hold_to(found: Found, extractors: Extractors) -> None:
+    """Give extractors the shapes, types and meanings of the steps that there already are."""
+    for column, parts in found.items():
+        for extractor, part in zip(extractors[column], parts, strict=True):
+            signal = extractor.signal
+            for key in ("dtype", "shape", "frame"):
+                if part.get(key) and getattr(signal, key) not in (None, "any", part[key]):
+                    raise InvalidInputError(
+                        f"{extractor.label} has {key} {part[key]} in the buffer, "
+                        f"but {getattr(signal, key)} in the config"
+                    )
+            extractor.shape, extractor.dtype = tuple(part["shape"]), np.dtype(part["dtype"])
+            if (
+                "unit" not in part and not signal.dtype
+            ):  # 0.2.0 kept depth in the type that was sent
+                extractor.meaning.unit = _DEPTH_UNITS.get(part["dtype"])
+            for key in vars(extractor.meaning):
+                if part.get(key) is not None:
+                    setattr(extractor.meaning, key, part[key])
