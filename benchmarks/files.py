@@ -33,6 +33,7 @@ def run(directory):
     bag(
         "Import, 20 s of 640×480 at 30 Hz, resized", {"/cam": 30, "/cmd": 20}, 20, directory / "cam"
     )
+    many_bags("Import, 20 bags of a minute at 500 Hz", robot, 60, directory / "many")
 
 
 def parquet(label, workload, directory):
@@ -59,19 +60,26 @@ def messages():
     }
 
 
-def bag(label, rates, seconds, directory):
-    directory.mkdir()
-    path, by_topic = directory / "bag", messages()
+def write_bag(path, rates, seconds, start=1):
+    """Return its config."""
+    by_topic = messages()
     with rosbag2.Writer(path, version=8) as writer:
         for topic, rate in rates.items():
             kind = by_topic[topic].__msgtype__
             connection = writer.add_connection(topic, kind, typestore=TYPES)
             data = TYPES.serialize_cdr(by_topic[topic], kind)
             for number in range(seconds * rate):
-                writer.write(connection, 10**9 + number * 10**9 // rate + (topic == "/cmd"), data)
+                writer.write(
+                    connection, start * 10**9 + number * 10**9 // rate + (topic == "/cmd"), data
+                )
     observation = {topic[1:]: {"topic": topic} for topic in rates if topic != "/cmd"}
     observation.get("cam", {})["resize"] = [84, 84]
-    config = Config.model_validate({"observation": observation, "action": "/cmd"})
+    return Config.model_validate({"observation": observation, "action": "/cmd"})
+
+
+def bag(label, rates, seconds, directory):
+    directory.mkdir()
+    config = write_bag(path := directory / "bag", rates, seconds)
 
     def ours():
         shutil.rmtree(directory / "buffer", ignore_errors=True)
@@ -84,3 +92,20 @@ def bag(label, rates, seconds, directory):
                 reader.deserialize(data, connection.msgtype)
 
     compare(label, {"ours": ours, "rosbags loop": bare}, rounds=3)
+
+
+def many_bags(label, rates, seconds, directory):
+    directory.mkdir()
+    paths = [directory / f"bag{n}" for n in range(20)]
+    for n, path in enumerate(paths):
+        config = write_bag(path, rates, seconds, 1 + 2 * seconds * n)
+
+    def imported(groups):
+        shutil.rmtree(directory / "buffer", ignore_errors=True)
+        for group in groups:
+            assert all(
+                r.steps for r in import_bags(group, config, directory / "buffer", warn=print)
+            )
+
+    ways = {"ours": [paths], "one by one": [[path] for path in paths]}
+    compare(label, {name: partial(imported, groups) for name, groups in ways.items()}, rounds=3)

@@ -225,3 +225,14 @@ def test_a_commands_zero_stamp_means_now(load, tmp_path, path):
     messages += stream("/a", 10, 100.005, 104, lambda _: build("geometry_msgs/TwistStamped"))
     load(write_bag(tmp_path / "bag", messages), config=CONFIG + "step: {clock: header}")
     assert len(ReplayBuffer.open(path)) == 38
+
+
+def test_a_bag_without_definitions_has_humbles_types(load, tmp_path, path):
+    humble = get_typestore(Stores.ROS2_HUMBLE)  # whose Range has no variance
+    ranger = build("sensor_msgs/Range", humble, max_range=4.0, range=2.0)
+    messages = [(t, topic, ranger if topic == "/s" else m) for t, topic, m in episode(0)]
+    bag = write_bag(tmp_path / "bag", messages, types=humble)
+    with closing(sqlite3.connect(bag / "bag.db3")) as database, database:
+        database.execute("DROP TABLE message_definitions")
+    load(bag, config="observation: {s: {topic: /s, fields: range}}\naction: /a")
+    assert set(stored(ReplayBuffer.open(path))["s"][:, 0]) == {2}

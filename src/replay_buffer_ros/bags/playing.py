@@ -85,11 +85,8 @@ def _sources(bag: Bag, recorder: Recorder) -> _Sources:
 
 def _read_shape_ahead(bag: Bag, series: Values[Any]) -> None:
     """For a topic that is too slow for its first messages to be waited for."""
-    if (
-        (topic := bag.topics.get(name := absolute(series.topic)))
-        and topic.count
-        and not series.spec.tf
-    ):
+    topic = bag.topics.get(name := absolute(series.topic))
+    if topic and 0 < topic.count < SHAPE_SAMPLES * bag.played_ns / SECOND and not series.spec.tf:
         for run in islice(bag.runs([name]), 1):
             first = [
                 Message(name, time, data, bag.decoder(name))

@@ -82,7 +82,7 @@ class Split:
             yield
         except Exception as error:  # each parser has its own types
             raise InvalidInputError(
-                f"cannot read {self.file}: {str(error) or 'it ends too soon'}"
+                f"cannot read {self.file}: {str(error) or 'it is damaged, or ends too soon'}"
             ) from None
 
     def _unpack(self, copy: Path) -> None:

@@ -32,7 +32,7 @@ def decoder(channel: Channel, msg_paths: tuple[Path, ...]) -> Callable[[bytes], 
             store = get_typestore(Stores.EMPTY)
             store.register(_embedded_types(channel, kind))
         else:
-            store = _known_types(msg_paths)
+            store = _known_types(msg_paths, channel.is_before_iron)
         store.get_msgdef(kind)
     except InvalidInputError:
         raise
@@ -55,9 +55,10 @@ def _embedded_types(channel: Channel, name: str) -> Any:
 
 
 @cache
-def _known_types(msg_paths: tuple[Path, ...]) -> Any:
+def _known_types(msg_paths: tuple[Path, ...], is_before_iron: bool) -> Any:
     """The standard types, and those in `<package>/msg/*.msg` below the paths."""
     types = dict(get_typestore(Stores.ROS2_JAZZY).fielddefs)
+    types |= get_typestore(Stores.ROS2_HUMBLE).fielddefs if is_before_iron else {}
     for root in msg_paths:
         if not (files := sorted(root.resolve().glob("**/*.msg"))):
             raise InvalidInputError(f"msg_paths: there is no .msg file below {root}")

@@ -18,6 +18,7 @@ class Channel(NamedTuple):
     definition: str  # empty if the bag has none
     is_idl: bool
     latched: bool
+    is_before_iron: bool = False  # some standard types have changed since
 
 
 class Storage(Protocol):

@@ -24,7 +24,8 @@ class SqliteFile:
             f"{file.absolute().as_uri()}?immutable=1", uri=True
         )
         try:
-            defined = {}
+            database.execute("PRAGMA mmap_size = 2147418112")  # frames come quicker
+            defined = None
             with suppress(sqlite3.OperationalError):  # before Iron
                 defined = {
                     kind: (form, text) for kind, form, text in database.execute(_DEFINITIONS)
@@ -33,11 +34,11 @@ class SqliteFile:
             topics = database.execute("SELECT * FROM topics")
             for values in topics:
                 row = dict(zip((each[0] for each in topics.description), values, strict=True))
-                form, text = defined.get(row["type"], ("", ""))
+                form, text = (defined or {}).get(row["type"], ("", ""))
                 self.channels[row["id"]] = Channel(
                     row["name"], row["type"], row["serialization_format"],
                     text if form in ("ros2msg", "ros2idl") else "", form == "ros2idl",
-                    is_latched(row.get("offered_qos_profiles") or ""),
+                    is_latched(row.get("offered_qos_profiles") or ""), defined is None,
                 )  # fmt: skip
         except BaseException:
             database.close()
