@@ -82,11 +82,31 @@ def test_a_folder_of_episodes_is_so_many_bags_and_a_bad_one_is_skipped(load, tmp
     assert_episodes(path, [28, 0, 28, 28, 28])
 
 
-def test_episodes_that_begin_alike_are_both_stored(load, tmp_path, path):
-    same = episode(0)
-    swerving = [(t, topic, number(m.data + 0.5 * (t > 3.5))) for t, topic, m in same]
-    load(write_bag(tmp_path / "a", same), write_bag(tmp_path / "b", swerving), config=CONFIG)
+@pytest.mark.parametrize(("topic", "since"), [("/s", 3.5), ("/s", 3.85), ("/r", 2), ("/r", 3.8)])
+def test_episodes_that_are_nearly_alike_are_both_stored(load, tmp_path, path, topic, since):
+    same = [
+        *episode(0),
+        *stream("/r", 10, 1.05, 4, lambda _: number(1)),
+        (3.89, "/terminated", flag(True)),
+    ]
+    other = [(t, on, number(m.data + 0.5) if on == topic and t > since else m) for t, on, m in same]
+    load(
+        write_bag(tmp_path / "a", same),
+        write_bag(tmp_path / "b", other),
+        config=CONFIG + "reward: /r",
+    )
     assert len(ReplayBuffer.open(path)) == 56
+
+
+def test_an_end_that_comes_with_a_later_split_is_not_lost(load, tmp_path, path):
+    first = episode(0) + stream("/s", 50, 4.001, 4.3, lambda _: number(4))
+    load(write_bag(tmp_path / "a", first), config=CONFIG)
+    later = [*stream("/s", 50, 4.301, 5, lambda _: number(4)), (4.6, "/terminated", flag(True))]
+    assert (
+        "added                  1 steps"
+        in load(write_bag(tmp_path / "b", first + later), config=CONFIG).out
+    )
+    assert stored(ReplayBuffer.open(path))["terminated"].sum() == 1
 
 
 def test_no_step_is_stored_twice_however_a_bag_is_grown_or_split(load, tmp_path, path):

@@ -20,7 +20,7 @@ from PIL import Image
 
 from replay_buffer_ros import ReplayBuffer, Sampler, files
 from replay_buffer_ros.config.loader import load_config
-from replay_buffer_ros.config.models import Signal
+from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.errors import ReplayBufferError, UnusableError
 from replay_buffer_ros.nodes.interfaces import Sample, raise_reported
 from replay_buffer_ros.nodes.service.served_buffers import ServedBuffers

@@ -9,7 +9,7 @@ from PIL import Image
 from rosbags.interfaces import Nodetype
 
 from replay_buffer_ros.config.field_paths import FieldPath
-from replay_buffer_ros.config.models import Signal
+from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.errors import InvalidInputError, UnusableError
 from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.signals.flag import Detector

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from replay_buffer_ros.config.models import Signal
+from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.signals.flag import Detector

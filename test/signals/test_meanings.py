@@ -7,7 +7,7 @@ import av
 import numpy as np
 import pytest
 
-from replay_buffer_ros.config.models import Signal
+from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.signals.message import Message
@@ -27,7 +27,10 @@ from support.messages import (
 )
 
 RED = np.tile(np.uint8([255, 0, 0]), (8, 8, 1))
-TYPES = with_types(ffmpeg__FFMPEGPacket="std_msgs/Header header\nstring encoding\nuint8[] data")
+TYPES = with_types(
+    ffmpeg__FFMPEGPacket="std_msgs/Header header\nstring encoding\nuint8[] data",
+    control_msgs__JointJog="string[] joint_names\nfloat64[] velocities",
+)
 
 
 def extract(message, **signal):
@@ -222,6 +225,29 @@ def test_a_plan_is_followed_from_its_stamp_as_a_line_or_a_cubic(record):
     rows = record([*STATES, (100.004, "/a", line), (101.004, "/a", cubic)])
     shares = np.arange(1, 11) / 10
     assert [b for _, b in rows["action"]] == pytest.approx([*10 * shares, *shares**3])
+
+
+def test_a_plan_waits_for_its_stamp_and_ends_when_it_is_cancelled(record):
+    plans = [
+        (100.004, trajectory([(0, 0), (2, 20)], 100)),
+        (100.5, trajectory([(0, 50), (9, 50)], 101)),
+        (101.504, trajectory([])),
+    ]
+    rows = record(
+        STATES + [(t, "/a", plan) for t, plan in plans],
+        action={"topic": "/a", "when_silent": "hold"},
+    )
+    assert [b for _, b in rows["action"]] == pytest.approx([*range(1, 11), *[50] * 5])
+
+
+def test_a_jog_of_an_unlisted_joint_and_depth_without_a_unit_are_refused():
+    jog = build("control_msgs/JointJog", TYPES, joint_names="b", velocities=[1])
+    with pytest.raises(UnusableError, match=r"it moves \['b'\]"):
+        extract(jog, joints=["a", "B"])
+    depth = Extractor("it", Signal(topic="/t"))
+    depth([Message("/t", 0, raw_image(np.ones((8, 8), np.float32), "32FC1"))])
+    with pytest.raises(UnusableError, match="does not say its unit"):
+        depth([Message("/t", 0, raw_image(np.ones((8, 8), np.uint16), "mono16"))])
 
 
 @pytest.mark.parametrize("delta", [False, True])

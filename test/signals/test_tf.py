@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from replay_buffer_ros.config.models import Reading
+from replay_buffer_ros.config.signals import Reading
 from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.signals.tf import Tree
@@ -81,3 +81,13 @@ def test_a_misspelt_frame_and_a_whole_tf_topic_are_named(tmp_path):
         bench = Bench(tmp_path / str(name), {"observation": {"pose": spec}, "action": "/a"})
         assert not bench.play(messages).rows()
         assert cause in str(bench.recorder.tally.problems.values()).replace("\\", "")
+
+
+def test_an_outage_does_not_make_a_link_seem_slow(path):
+    times = [*np.arange(100, 102, 0.02), 105]
+    messages = [(t, "/tf", link("odom", "base", (t, 0, 0))) for t in times]
+    messages += stream("/a", 50, 100.004, 110, lambda _: number(1))
+    bench = Bench(path, {"observation": {"pose": {"tf": ["odom", "base"]}}, "action": "/a"})
+    rows = bench.play(messages).rows()
+    bench.recorder.destination.close()
+    assert max(np.array(rows["stamp_ns"]) / 1e9 - np.array(rows["next_pose"])[:, 0]) < 0.26

@@ -98,7 +98,10 @@ class _Import:
             stamps, repeated = np.array(result.stamps, np.int64), np.zeros(result.steps, bool)
             if target.buffer is not None and not result.error:
                 repeated = self._stored.repeats(
-                    target.buffer.view(), stamps, partial(rows_on, file)
+                    target.buffer.view(),
+                    target.provenance | {"source_bag": result.path.name},
+                    stamps,
+                    partial(rows_on, file),
                 )
             result.already_stored = int(repeated.sum())
             yield identity, result, file, repeated

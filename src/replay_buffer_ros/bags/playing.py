@@ -8,7 +8,8 @@ from tqdm import tqdm
 
 from replay_buffer_ros.bags.ahead import reading_frames_ahead
 from replay_buffer_ros.bags.reader import Bag
-from replay_buffer_ros.config.models import Config, absolute
+from replay_buffer_ros.config.models import Config
+from replay_buffer_ros.config.section import absolute
 from replay_buffer_ros.errors import InvalidInputError, UnusableError, suggest
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.signals.message import Message

@@ -13,7 +13,7 @@ from replay_buffer_ros.bags.order import RESET_NS, by_publish_time, clock_runs
 from replay_buffer_ros.bags.split import zstd
 from replay_buffer_ros.bags.storage.base import Channel
 from replay_buffer_ros.bags.types import decoder, full_type
-from replay_buffer_ros.config.models import absolute
+from replay_buffer_ros.config.section import absolute
 from replay_buffer_ros.errors import UnusableError
 
 _Logged = Iterator[tuple[int, str, tuple[int, bytes]]]

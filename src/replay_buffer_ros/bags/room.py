@@ -5,7 +5,8 @@ from pathlib import Path
 
 from replay_buffer_ros import files
 from replay_buffer_ros.bags.reader import Bag
-from replay_buffer_ros.config.models import Config, absolute
+from replay_buffer_ros.config.models import Config
+from replay_buffer_ros.config.section import absolute
 from replay_buffer_ros.errors import DiskFullError, InvalidInputError
 from replay_buffer_ros.store import Manifest, overhead_bytes
 

@@ -12,7 +12,8 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from replay_buffer_ros.config.models import Config, ConfigKeyError
+from replay_buffer_ros.config.models import Config
+from replay_buffer_ros.config.section import ConfigKeyError
 from replay_buffer_ros.errors import InvalidInputError, NotFoundError, printable
 from replay_buffer_ros.paths import PathLike, full_path
 

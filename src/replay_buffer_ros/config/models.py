@@ -2,253 +2,45 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationInfo,
     model_validator,
 )
 
-from replay_buffer_ros.checks import check_choice, check_name
+from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.config.expression import Expression
-from replay_buffer_ros.config.field_paths import FieldPath
-from replay_buffer_ros.errors import InvalidInputError, suggest
+from replay_buffer_ros.config.section import (
+    ConfigKeyError,
+    Count,
+    Fields,
+    FilePath,
+    Function,
+    Name,
+    Names,
+    Number,
+    Seconds,
+    Section,
+    ShortSeconds,
+    Topic,
+    WhenSilent,
+    Whole,
+    absolute,
+    check_at,
+    listed,
+)
+from replay_buffer_ros.config.signals import Command, Reading
 from replay_buffer_ros.store import MAX_EVENT_CLASSES, MAX_FIELDS, Protection, Settings, plain_json
-from replay_buffer_ros.store import Field as Column
 
-# Wider than ROS 2 allows, since bags have other names. The node refuses those.
-_TOPIC = re.compile(r"/?[\w.:+-]+(/[\w.:+-]+)*")
 SIGNALS_VERSION = 2  # raised whenever the same message comes to be stored as other numbers
-
-
-class ConfigKeyError(InvalidInputError):
-    """A fault that belongs to a key below the section being checked."""
-
-    def __init__(self, keys: tuple[str, ...], message: str) -> None:
-        super().__init__(message)
-        self.keys = keys
-
-
-def _at(keys: tuple[str, ...], check: Callable[..., object], *arguments: object) -> None:
-    try:
-        check(*arguments)
-    except InvalidInputError as error:
-        raise ConfigKeyError(keys, str(error)) from None
-
-
-def absolute(topic: str) -> str:
-    return "/" + topic.lstrip("/")
-
-
-def _topic(name: str) -> str:
-    if not _TOPIC.fullmatch(name):
-        raise InvalidInputError(f"{name!r} is not a ROS topic name")
-    return name
-
-
-def _field_path(text: str) -> str:
-    return FieldPath(text).text
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _number(value: object) -> object:
-    if isinstance(value, bool):
-        raise InvalidInputError(f"expected a number, not {value}")
-    return value
-
-
-def _file_path(path: Path, context: ValidationInfo) -> Path:
-    if "\0" in str(path):
-        raise InvalidInputError(f"{str(path)!r} is not a path")
-    try:
-        return Path((context.context or {}).get("directory", ""), path.expanduser())
-    except RuntimeError:
-        raise InvalidInputError(f"there is no home directory {path.parts[0]}") from None
 
 
 def _source_text(source: "Event | Reward", computation: str | None) -> str:
     parts = (source.topic and absolute(source.topic), *source.fields, computation, source.function)
     return " ".join(" ".join(part for part in parts if part).split())
-
-
-def _definition(section: BaseModel, *keys: str) -> dict[str, Any]:
-    values = section.model_dump(mode="json", include=set(keys), exclude_defaults=True)
-    return values | ({"topic": absolute(values["topic"])} if values.get("topic") else {})
-
-
-Topic = Annotated[str, AfterValidator(_topic)]
-Name = Annotated[str, AfterValidator(lambda name: check_name("this", name))]
-Names = Annotated[list[str], BeforeValidator(_listed)]
-Fields = Annotated[list[Annotated[str, AfterValidator(_field_path)]], BeforeValidator(_listed)]
-Whole = Annotated[int, BeforeValidator(_number)]
-Number = Annotated[float, BeforeValidator(_number)]
-Count = Annotated[int, BeforeValidator(_number), Field(gt=0)]
-Offset = Annotated[Whole, Field(ge=0)]
-Frame = Annotated[str, AfterValidator(lambda name: name.lstrip("/")), Field(min_length=1)]
-Seconds = Annotated[Number, Field(ge=0)]
-ShortSeconds = Annotated[Seconds, Field(le=60)]
-Function = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
-FilePath = Annotated[Path, AfterValidator(_file_path)]
-WhenSilent = Literal["drop", "hold", "zero"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: object) -> object:
-        if given is None:  # a heading with nothing under it
-            return {}
-        if isinstance(given, str) and "topic" in cls.model_fields:
-            return {"topic": given}
-        for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                hint = suggest(str(key), cls.model_fields)
-                raise ConfigKeyError((key,), f"unknown key {key!r}; {hint}")
-        return given
-
-    def refuse(self, *keys: str, because: str, under: tuple[str, ...] = ()) -> None:
-        """For keys that would otherwise be ignored."""
-        for key in keys:
-            if getattr(self, key) != type(self).model_fields[key].default:
-                raise ConfigKeyError((*under, key), f"{key} has no effect here: {because}")
-
-    def _one_of(self, *keys: str) -> None:
-        if sum(getattr(self, key) is not None for key in keys) != 1:
-            raise InvalidInputError(f"give exactly one of {', '.join(keys)}")
-
-
-class Signal(Section):
-    """Numbers taken from one topic."""
-
-    topic: Topic = ""
-    tf: tuple[Frame, Frame] | None = None
-    frame: Frame | None = None
-    points: Annotated[Count, Field(le=1 << 20)] | None = None
-    crop: tuple[Offset, Offset, Count, Count] | None = None
-    fit: Literal["stretch", "pad"] = "stretch"
-    fields: Fields = []
-    joints: Names | None = None
-    dtype: (
-        Literal[
-            "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
-            "float16", "float32", "float64",
-        ]
-        | None
-    ) = None  # fmt: skip
-    shape: Annotated[list[Count], BeforeValidator(_listed)] | None = None
-    bounds: tuple[float, float] | None = None
-    resize: tuple[Annotated[Count, Field(le=8192)], Annotated[Count, Field(le=8192)]] | None = None
-    no_return: Annotated[Number, Field(allow_inf_nan=False)] | None = None
-
-    @model_validator(mode="after")
-    def _possible(self) -> Self:
-        if not (self.topic or getattr(self, "next", None)):
-            raise InvalidInputError("'topic' is missing")
-        if not self.resize:
-            self.refuse("fit", because="it says how to resize")
-        if self.bounds and not self.bounds[0] <= self.bounds[1]:
-            raise ConfigKeyError(("bounds",), "bounds must be [lowest, highest]")
-        if self.shape is not None:
-            _at(("shape",), Column.parse, "the signal", (self.dtype or "uint8", self.shape))
-        return self
-
-    def meaning(self) -> dict[str, Any]:
-        return _definition(
-            self,
-            "topic",
-            "fields",
-            "joints",
-            "resize",
-            "no_return",
-            "tf",
-            "points",
-            "crop",
-            "fit",
-            "next",
-            "delta",
-        )
-
-
-class Reading(Signal):
-    """Part of an observation."""
-
-    max_age: Seconds | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _tf_topic(cls, given: object) -> object:
-        return (
-            {"topic": "/tf", **given} if isinstance(given, Mapping) and given.get("tf") else given
-        )
-
-    @model_validator(mode="after")
-    def _two_frames(self) -> Self:
-        if self.tf:
-            self.refuse(
-                "fields",
-                "joints",
-                "frame",
-                "points",
-                "resize",
-                "crop",
-                "no_return",
-                because="tf gives a pose",
-            )
-            if self.tf[0] == self.tf[1]:
-                raise ConfigKeyError(("tf",), "tf needs two different frames")
-        return self
-
-    @property
-    def static_topic(self) -> str:
-        return f"{self.topic}_static"
-
-
-class Command(Signal):
-    """Part of an action."""
-
-    when_silent: WhenSilent = "drop"
-    timeout: Seconds | None = None
-    delay: ShortSeconds | None = None
-    initial: (
-        Annotated[
-            list[Annotated[Number, Field(allow_inf_nan=False)]],
-            BeforeValidator(_listed),
-            Field(min_length=1),
-        ]
-        | None
-    ) = None
-    next: str | None = None
-    delta: bool = False
-
-    @model_validator(mode="after")
-    def _keys_are_used(self) -> Self:
-        self.refuse("tf", because="make the pose an observation, and write `action: {next: NAME}`")
-        if self.when_silent != "hold":
-            self.refuse("timeout", because="only a held command times out")
-            self.refuse("initial", because="it needs `when_silent: hold`")
-        if self.next is None:
-            self.refuse("delta", because="it is for `next`")
-        else:
-            others = type(self).model_fields.keys() - {"next", "delta", "dtype", "bounds"}
-            self.refuse(*sorted(others), because="the action is the next observation")
-        return self
-
-    @property
-    def needs_messages(self) -> bool:
-        """Unless the config says what it is without any."""
-        return not (self.next or self.initial or (self.when_silent == "zero" and self.shape))
 
 
 class Flag(Section):
@@ -328,7 +120,7 @@ class Episode(Section):
 
 class Intervention(Section):
     control: Flag
-    proposal: Annotated[list[Command], BeforeValidator(_listed)] | None = None
+    proposal: Annotated[list[Command], BeforeValidator(listed)] | None = None
 
 
 class Buffer(Section):
@@ -352,10 +144,10 @@ class Config(Section):
     buffer: Buffer = Buffer()
     step: Stepping = Stepping()
     observation: Annotated[
-        dict[Name, Annotated[list[Reading], BeforeValidator(_listed), Field(min_length=1)]],
+        dict[Name, Annotated[list[Reading], BeforeValidator(listed), Field(min_length=1)]],
         Field(min_length=1, max_length=MAX_FIELDS),
     ]
-    action: Annotated[list[Command], BeforeValidator(_listed), Field(min_length=1)]
+    action: Annotated[list[Command], BeforeValidator(listed), Field(min_length=1)]
     reward: Reward | None = None
     events: Annotated[dict[Name, Event], Field(max_length=MAX_EVENT_CLASSES - 2)] = {}
     episode: Episode = Episode()
@@ -365,7 +157,7 @@ class Config(Section):
     provenance: dict[str, Any] = {}
     meaning: str | None = None
     serve: dict[Name, FilePath] = {}
-    msg_paths: Annotated[list[FilePath], BeforeValidator(_listed)] = []
+    msg_paths: Annotated[list[FilePath], BeforeValidator(listed)] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -384,35 +176,35 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        _at(("rare",), Protection.parse, self.rare)
-        _at(("buffer",), lambda: Settings.parse(**self.settings))
-        _at(("provenance",), plain_json, "provenance", self.provenance)
+        check_at(("rare",), Protection.parse, self.rare)
+        check_at(("buffer",), lambda: Settings.parse(**self.settings))
+        check_at(("provenance",), plain_json, "provenance", self.provenance)
         self._check_action_keys()
         if self.step.by:
             self.step.refuse("trigger", because="commands make the steps", under=("step",))
         elif (trigger := self.step.trigger) is not None:
-            _at(("step", "trigger"), check_choice, "observation", trigger, self.observation)
+            check_at(("step", "trigger"), check_choice, "observation", trigger, self.observation)
         elif self.step.rate is None and len(self.observation) > 1:
             raise ConfigKeyError(("step", "rate"), "with no rate, trigger must name an observation")
         if self.step.outcome != "auto" and self.trigger is None:
             raise ConfigKeyError(("step", "outcome"), "outcome needs a trigger to be relative to")
         for key in ("terminate_on", "truncate_on"):
             for name in getattr(self.episode, key):
-                _at(("episode", key), check_choice, "event", name, self.event_names)
+                check_at(("episode", key), check_choice, "event", name, self.event_names)
         for name in Protection.parse(self.rare).events or ():
-            _at(("rare", "events"), check_choice, "event", name, self.event_names)
+            check_at(("rare", "events"), check_choice, "event", name, self.event_names)
         known = [name for name in self.event_names if name not in self.computed_events]
         for name, event in self.computed_events.items():
             if event.when is not None:
-                _at(("events", name, "when"), Expression, event.when, self.observation, known)
+                check_at(("events", name, "when"), Expression, event.when, self.observation, known)
             known.append(name)
         if self.reward and (text := self.reward.expression) is not None:
-            _at(("reward", "expression"), Expression, text, self.observation, known)
+            check_at(("reward", "expression"), Expression, text, self.observation, known)
         return self
 
     def _check_action_keys(self) -> None:
         for part in (each for each in self.action if each.next):
-            _at(("action", "next"), check_choice, "observation", part.next, self.observation)
+            check_at(("action", "next"), check_choice, "observation", part.next, self.observation)
         if self.action[0].next and self.step.by:
             raise ConfigKeyError(
                 ("step", "by"), "steps by action need commands, on its first topic"

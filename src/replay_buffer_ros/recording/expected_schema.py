@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from replay_buffer_ros.config.field_paths import FieldPath
-from replay_buffer_ros.config.models import Config, Signal
+from replay_buffer_ros.config.models import Config
+from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.recording.target import PROPOSAL
 from replay_buffer_ros.store import Field, FieldSpec, Schema
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.config.field_paths import type_name
-from replay_buffer_ros.config.models import Signal
+from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.errors import InvalidInputError, UnusableError
 from replay_buffer_ros.signals.cloud import CloudReader
 from replay_buffer_ros.signals.fields import FieldsReader

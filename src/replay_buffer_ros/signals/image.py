@@ -16,6 +16,7 @@ from replay_buffer_ros.store import Array
 
 _MAX_AVERAGED_SIDE = 65_535  # Pillow's memory grows with each side, not only with the area
 _DEPTH_UNITS = {"16uc1": "mm", "32fc1": "m"}  # REP 118
+_DEPTH_TYPES = {"mm": np.uint16, "m": np.float32}
 
 
 class ImageReader(Reader):
@@ -45,8 +46,10 @@ class ImageReader(Reader):
 
 
 def _in_unit(depth: Array, sent: str | None, stored: str | None) -> Array:
-    if sent is None or stored in (None, sent):
+    if stored in (None, sent) or (sent is None and depth.dtype == _DEPTH_TYPES[stored or ""]):
         return depth
+    if sent is None:
+        raise UnusableError(f"depth is stored in {stored}, but this image does not say its unit")
     if stored == "m":
         return depth.astype(np.float32) / np.float32(1000)
     millimetres = np.rint(depth.clip(-1, 100) * 1000)

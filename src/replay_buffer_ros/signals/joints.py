@@ -73,6 +73,8 @@ class JogReader(JointsReader):
 
     def by_name(self, wanted: list[str], messages: Iterator[Message], until: int | None) -> Array:
         rows, still = self.rows(next(messages), until), np.zeros(len(self.used_paths))
+        if moved := [name for name in rows if name not in wanted and rows[name].any()]:
+            raise UnusableError(f"it moves {moved}, which joints does not list", "missing joint")
         return np.array([rows.get(name, still) for name in wanted]).T.ravel()
 
 

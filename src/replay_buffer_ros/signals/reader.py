@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 from replay_buffer_ros.config.field_paths import FieldPath
-from replay_buffer_ros.config.models import Signal
+from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.store import Array
 

@@ -1,6 +1,7 @@
 """Read a reward from a message."""
 
-from replay_buffer_ros.config.models import Reward, Signal
+from replay_buffer_ros.config.models import Reward
+from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.signals.message import Message

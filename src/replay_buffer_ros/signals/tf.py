@@ -13,6 +13,7 @@ from replay_buffer_ros.signals.reader import Reader
 from replay_buffer_ros.store import Array
 
 _SECOND = 1_000_000_000
+_GAPS_KEPT = 15
 _FOREVER = 1 << 62
 _NORM_TOLERANCE = 0.01  # as tf2 has for the square of a quaternion's length
 
@@ -21,7 +22,7 @@ class Link(NamedTuple):
     parent: str
     transform: Any
     time: int  # when it was published
-    interval: int | None  # since the one before
+    gaps: tuple[int, ...]  # between its last few
     is_static: bool
 
 
@@ -75,10 +76,9 @@ class Tree:
         for each in content.transforms:
             moved.add(child := each.child_frame_id.lstrip("/"))
             last = self._links.get(child)
-            # A burst of messages must not make the link seem faster than it is.
-            interval = last and max(message.time - last.time, (last.interval or 0) * 3 // 4)
+            gaps = (*last.gaps[-_GAPS_KEPT:], message.time - last.time) if last else ()
             parent = each.header.frame_id.lstrip("/")
-            self._links[child] = Link(parent, each.transform, message.time, interval, is_static)
+            self._links[child] = Link(parent, each.transform, message.time, gaps, is_static)
         return moved
 
     def _ancestry(self, frame: str) -> list[str]:
@@ -101,7 +101,9 @@ class Tree:
         )
 
     def _expiry(self, link: Link) -> int:
-        usual = 5 * max(link.interval or _SECOND // 5, self._period) // 2
+        # A high quantile, so that neither bursts nor an outage change it.
+        gaps = sorted(link.gaps) or [_SECOND // 5]
+        usual = 5 * max(gaps[3 * (len(gaps) - 1) // 4], self._period) // 2
         age = usual if self._max_age is None else self._max_age
         return _FOREVER if link.is_static else min(link.time + age, _FOREVER - 1)
 

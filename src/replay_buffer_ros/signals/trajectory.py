@@ -1,6 +1,8 @@
 """Follow a JointTrajectory through time. That also covers a policy's chunk of actions."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +20,18 @@ class TrajectoryReader(JointsReader):
 
     default_paths: ClassVar[list[FieldPath]] = [FieldPath("points[0].positions")]
 
+    def read(self, message: Message, older: Iterator[Message], until: int | None) -> Array:
+        if until is None or self.paths:
+            return super().read(message, older, until)
+        begun = (each for each in chain([message], older) if start_of(each) < until)
+        if (running := next(begun, None)) is None:
+            raise UnusableError("its trajectory has not begun", "no action")
+        if not running.content.points:
+            raise UnusableError(
+                "the trajectory was cancelled, so there is no set point", "no action"
+            )
+        return super().read(running, begun, until)
+
     def columns(self, message: Message, until: int | None) -> list[Array]:
         if self.paths or until is None or not message.content.points:
             return super().columns(message, until)
@@ -25,7 +39,7 @@ class TrajectoryReader(JointsReader):
 
     def runs_at(self, message: Message, time: int) -> bool:
         points = [] if self.paths else message.content.points
-        return len(points) > 1 and start_of(message) + stamp_ns(points[-1].time_from_start) > time
+        return bool(points) and start_of(message) + stamp_ns(points[-1].time_from_start) > time
 
 
 def start_of(trajectory: Message) -> int:

@@ -70,6 +70,10 @@ class Video:
             frames = self._decoder.decode(av.Packet(data)) if data else []  # none means the end
         except av.FFmpegError as error:
             raise UnusableError(f"cannot decode the video packet: {error}") from None
+        if self._decoder.has_b_frames:  # a picture would come out at a later packet's time
+            raise UnusableError(
+                "the video has B-frames, which put it out of step; encode it without"
+            )
         for frame in frames:
             self._has_key_frame = (self._has_key_frame or frame.key_frame) and not frame.is_corrupt
         if not self._has_key_frame:

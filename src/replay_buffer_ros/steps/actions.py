@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from replay_buffer_ros.config.models import Command
+from replay_buffer_ros.config.signals import Command
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.message import Key, Message
 from replay_buffer_ros.steps.items import LAST, nanoseconds

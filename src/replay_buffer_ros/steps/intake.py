@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from replay_buffer_ros.config.models import Reading
+from replay_buffer_ros.config.signals import Reading
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.flag import Detector
 from replay_buffer_ros.signals.label import label_of

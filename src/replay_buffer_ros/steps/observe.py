@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, takewhile
 from typing import Any
 
-from replay_buffer_ros.config.models import Reading
+from replay_buffer_ros.config.signals import Reading
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.fields import join
 from replay_buffer_ros.signals.message import Key, Message

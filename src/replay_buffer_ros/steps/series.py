@@ -4,7 +4,8 @@ from bisect import bisect_right
 from collections import deque
 from typing import Generic, TypeVar
 
-from replay_buffer_ros.config.models import Command, Event, Flag, Reading, Reward
+from replay_buffer_ros.config.models import Event, Flag, Reward
+from replay_buffer_ros.config.signals import Command, Reading
 from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.signals.message import Key, Message
 from replay_buffer_ros.steps.items import LAST, nanoseconds

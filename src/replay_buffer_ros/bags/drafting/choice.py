@@ -100,10 +100,15 @@ def _choose_action(topics: Sequence[TopicSurvey], roles: Roles) -> None:
         else:
             roles.action.append(topic)
     roles.action.sort(key=lambda topic: topic.name)
-    for topic in (each for each in candidates if each not in chosen):
+    for topic in (each for each in candidates if each not in chosen and not _is_velocity(each)):
         roles.left_out[topic.name] = (
             "it may be a command, but others look more like the robot's own"
         )
+
+
+def _is_velocity(topic: TopicSurvey) -> bool:
+    """Whether it is a measured one, as far as its name tells."""
+    return topic.kind in TWISTS and not COMMAND_NAMES.search(topic.name.lower())
 
 
 def _commands_the_same(taken: TopicSurvey, other: TopicSurvey) -> bool:
@@ -140,7 +145,7 @@ def _choose_observations(topics: Sequence[TopicSurvey], roles: Roles) -> None:
     steady = [t for t in topics if t.coverage > 0.8 and t.interval < 1] or list(topics)
     raw_images = {t.name for t in steady if t.kind == "Image"}
     twins = [t for t in steady if t.kind in IMAGES and t.name.rpartition("/")[0] in raw_images]
-    known = [t for t in steady if t.kind in SENSOR_FIELDS and t not in twins]
+    known = [t for t in steady if (t.kind in SENSOR_FIELDS or _is_velocity(t)) and t not in twins]
     roles.observed = known or [t for t in steady if not COMMAND_NAMES.search(t.name)] or steady
     roles.offered = [topic for topic in topics if topic not in roles.observed]
     for topic in roles.offered:

@@ -7,7 +7,7 @@ import numpy as np
 
 from replay_buffer_ros.bags.drafting.survey import TopicSurvey
 from replay_buffer_ros.config.field_paths import FieldPath, field_names
-from replay_buffer_ros.config.models import Signal
+from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.signals.fields import IMU_PARTS, numbers, unmeasured, value_fields
