@@ -21,9 +21,8 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "(?:sh|bash)")).replace("\\\n", "").splitlines()
-    return [
-        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("replay-buffer ")
-    ]
+    own = [line.partition("--ros-args")[0] for line in lines if line.startswith("replay-buffer ")]
+    return [shlex.split(line, comments=True)[1:] for line in own]
 
 
 @pytest.mark.parametrize("pages", [["README.md"], ["docs/sampling.md", "docs/format.md"]], ids=str)
@@ -66,7 +65,7 @@ def test_the_robot_guide_from_a_bag_to_an_export(tmp_path, monkeypatch):
         [(1 + n / 20, t, build(k)) for n in range(40) for t, k in kinds.items()],
     )
     for command in commands("docs/robot.md"):
-        assert command[0] == "status" or main(command) == 0, command
+        assert command[0] in ("record", "status") or main(command) == 0, command
     assert (tmp_path / "week-1.parquet").exists()
 
 

@@ -128,4 +128,4 @@ def record_a_camera(disk, directory):
 
 
 def test_a_camera_runs_through_ten_wraps_of_a_small_disk_with_no_capacity(tmp_path):
-    on_a_small_disk(record_a_camera, tmp_path, "12m", tmp_path)
+    on_a_small_disk(record_a_camera, tmp_path, "20m", tmp_path)

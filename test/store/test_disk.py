@@ -113,6 +113,15 @@ def test_the_default_capacity_fits_the_disk_and_is_said_once(tmp_path):
     assert on_a_small_disk(wrap_ten_times, tmp_path, "32m").count("gets a capacity of") == 1
 
 
+def outlive_an_incident(disk):
+    with ReplayBuffer.create(disk / "buffer", {"cam": ("int32", (64, 64))}, ACTION) as buffer:
+        assert film(buffer, 0, 1500, every=1000) == 1500
+
+
+def test_the_default_capacity_leaves_room_for_an_incidents_chunks_and_the_reserve(tmp_path):
+    on_a_small_disk(outlive_an_incident, tmp_path, "12m")
+
+
 def test_the_default_capacity_fits_the_mappings_and_a_given_one_must(path, monkeypatch, caplog):
     huge = shutil.disk_usage("/")._replace(free=1 << 60)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: huge)

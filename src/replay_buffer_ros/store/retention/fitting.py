@@ -4,12 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from replay_buffer_ros import files
-from replay_buffer_ros.store.format.layout import (
-    chunk_set_bytes,
-    mappable_rows,
-    overhead_bytes,
-    size_chunks,
-)
+from replay_buffer_ros.store.format.layout import mappable_rows, overhead_bytes, size_chunks
 from replay_buffer_ros.store.format.manifest import Manifest
 from replay_buffer_ros.store.format.schema import Schema
 from replay_buffer_ros.store.retention.settings import Settings
@@ -25,11 +20,10 @@ def with_fitting_capacity(
     """Lower the capacity until a new buffer at `root` has room to spare."""
     room = files.room(root, settings.min_free_bytes)
     if settings.max_bytes is None or settings.max_bytes > room:
-        fitting = int(room * _RING_SHARE) // _transition_bytes(schema, settings)
-        smaller = replace(settings, capacity=min(settings.capacity, fitting))
+        fitting = _fitting_capacity(schema, settings, room)
         # A disk that is full today must not leave the buffer with a useless ring for ever.
-        if fitting > settings.rare.before and 4 * _ring_chunk_bytes(schema, smaller) <= room:
-            settings = smaller
+        if fitting > settings.rare.before:
+            settings = replace(settings, capacity=min(settings.capacity, fitting))
     # A smaller ring has smaller chunks, so the limit moves with it.
     while (most := mappable_rows(size_chunks(schema, settings, chunk_rows))) < settings.ring_rows(
         schema
@@ -46,15 +40,19 @@ def misfit(root: Path, manifest: Manifest, settings: Settings) -> str | None:
     room = files.room(root, settings.min_free_bytes) + held * manifest.schema.row_bytes
     if needed <= room:
         return None
-    fitting = int(room * _RING_SHARE) // each
+    fitting = _fitting_capacity(manifest.schema, settings, room)
     return (
         f"capacity is {settings.capacity:,}, which takes {needed:,} bytes, but {root} has room "
         f"for {max(room, 0):,}. Recording will pause when the disk is full"
     ) + f"; a capacity of {fitting:,} would leave room to spare" * (fitting > settings.rare.before)
 
 
-def _ring_chunk_bytes(schema: Schema, settings: Settings) -> int:
-    return chunk_set_bytes(Manifest("", schema, size_chunks(schema, settings), settings), "ring")
+def _fitting_capacity(schema: Schema, settings: Settings, room: int) -> int:
+    """Partly filled chunks and the reserve come first, and a larger ring has larger ones."""
+    each = _transition_bytes(schema, settings)
+    largest = replace(settings, capacity=max(int(room * _RING_SHARE) // each, 1))
+    overhead = overhead_bytes(Manifest("", schema, size_chunks(schema, largest), largest))
+    return int((room - overhead) * _RING_SHARE) // each
 
 
 def _transition_bytes(schema: Schema, settings: Settings) -> int:
