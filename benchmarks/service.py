@@ -131,8 +131,12 @@ def after_a_kill(recorder):
     with ReplayClient(buffers=["pixels"], local=False) as successor:
         for _ in range(120):
             successor.sample(256)
-    memory = f"{private_bytes(recorder.pid) / 1e6:.0f} MB"
-    row("The node's private memory, after a killed learner and 120 pixel batches", memory, "")
+    server = int(Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text())
+    for name, pid in (("recorder", recorder.pid), ("server", server)):
+        memory = f"{private_bytes(pid) / 1e6:.0f} MB"
+        row(
+            f"Private memory of the {name} after a killed learner and 120 pixel batches", memory, ""
+        )
 
 
 if __name__ == "__main__":
