@@ -1,6 +1,6 @@
 # An arm with a gripper and a wrist camera. A person starts each episode and may take over.
 buffer:
-  capacity: 200000  # about 4.3 GB with this camera
+  capacity: 200000  # about 19 GB with this camera
 step: {rate: 10}
 observation:
   joints:
@@ -8,7 +8,7 @@ observation:
     fields: [position, velocity]
     joints: [shoulder_pan, shoulder_lift, elbow, wrist, gripper]
     dtype: float32
-  wrist: {topic: /wrist_camera/image_raw, resize: [84, 84]}  # stored as RGB
+  wrist: {topic: /wrist_camera/image_raw, shape: [480, 640, 3], store: jpeg}  # resize when sampling
 action:  # what the arm executed; the parts are joined in this order
   - topic: /arm_controller/joint_trajectory  # the first point's positions
     joints: [shoulder_pan, shoulder_lift, elbow, wrist]

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,11 +22,19 @@ settings.register_profile(
 )
 settings.load_profile("default")
 
+_WARM_UP = "from replay_buffer_ros.sampling.warm_up import warm_up; warm_up()"
+
 # DDS must not leave this host, nor meet a robot on it or another worker's nodes.
 _environment = local_environment()
 _worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
 os.environ.clear()
 os.environ.update(_environment, ROS_DOMAIN_ID=str(60 + _worker % 40))
+
+
+def pytest_sessionstart(session):
+    """Compile the kernels once, or every worker and node would, while its test waits."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        subprocess.run([sys.executable, "-c", _WARM_UP], check=True)
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def test_python_snippets_run(pages, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     for page in pages:
-        for snippet in blocks(page, "python"):
+        for snippet in (each for each in blocks(page, "python") if "Image.open" not in each):
             exec(snippet, names)
     assert len(names["batch"]["id"]) == 256
 

@@ -7,12 +7,16 @@ from replay_buffer_ros.lazy import lazy_names
 if TYPE_CHECKING:
     from replay_buffer_ros.nodes.service.client import ReplayClient as ReplayClient
     from replay_buffer_ros.sampling.sampler import Sampler
-    from replay_buffer_ros.store import ReplayBuffer
+    from replay_buffer_ros.store import Camera, ReplayBuffer
 
 __version__ = "0.2.0"
-__all__ = ["ReplayBuffer", "Sampler"]  # not ReplayClient, or `import *` would need ROS
+__all__ = ["Camera", "ReplayBuffer", "Sampler"]  # not ReplayClient, or `import *` would need ROS
 
 # Imported on first use, so that reading a buffer needs no ROS and `info` does not load Numba.
 __getattr__ = lazy_names(
-    __name__, ReplayBuffer="store", ReplayClient="nodes.service.client", Sampler="sampling.sampler"
+    __name__,
+    Camera="store",
+    ReplayBuffer="store",
+    ReplayClient="nodes.service.client",
+    Sampler="sampling.sampler",
 )

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sensor_msgs.msg import CompressedImage
 from std_msgs.msg import Float32, Float32MultiArray, Int64MultiArray, UInt8MultiArray
 
 from replay_buffer_ros import ReplayBuffer, Sampler
@@ -21,11 +22,11 @@ from replay_buffer_ros.errors import (
     RateLimitedError,
     ServiceTimeoutError,
 )
-from replay_buffer_ros.nodes.interfaces import Named, Sample, SetProvenance, UpdatePriorities
+from replay_buffer_ros.nodes.interfaces import Label, Named, Sample, SetProvenance, UpdatePriorities
 from replay_buffer_ros.nodes.service import caller
 from replay_buffer_ros.nodes.service.local_access import LocalAccess, identity
 
-from support.buffers import fingerprint
+from support.buffers import fingerprint, photo
 from support.processes import python_process, wait_for
 
 LOCKSTEP = {"step": {"rate": None}}
@@ -101,6 +102,33 @@ def test_integers_are_exact_over_the_service(rig):
         [[255]],
     )
     assert batch["stamp_ns"].tolist() == rig.rows()["stamp_ns"]
+
+
+def test_frames_travel_encoded_and_labels_are_given_by_a_service(rig):
+    config = LOCKSTEP | {"observation": {"photo": "photo"}, "action": "action", "reward": "reward"}
+    rig.start(config).advertise({"photo": CompressedImage, "action": Float32, "reward": Float32})
+    for state in range(20):
+        for topic in ("action", "reward") * (state > 0):
+            rig.publish(topic, state)
+        rig.publish("photo", CompressedImage(format="jpeg", data=photo(state)[0]))
+    rig.wait_for_steps(19)
+    assert rig.call("label", Label, labels=["success=true"]).success
+    assert "no episode 7" in rig.call("label", Label, episodes="7", labels=["a=1"]).message
+    for options in (
+        {"frame_stack": 2, "random_shift": 2, "resize": {"photo": (8, 8)}},
+        {"encoded": True, "where": {"success": True, "episode": range(3)}},
+    ):
+        sources = [rig.client(seed=3, local=local, **options) for local in (True, False)]
+        sources.append(Sampler(ReplayBuffer.open(rig.path), seed=3, **options))
+        for size in (4, 300, 300):
+            first, *others = (each.sample(size) for each in sources)
+            assert all((each[key] == first[key]).all() for each in others for key in first)
+    assert first["next_observation.photo"].tolist() == [photo(n)[0] for n in first["reward"]]
+    packed, plain = (
+        rig.call("sample", Sample, sampler=json.dumps({"packed": each}), batch_size=999).batch.data
+        for each in (True, False)
+    )
+    assert len(packed) < len(plain) / 20
 
 
 def closeness(steps):

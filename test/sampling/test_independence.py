@@ -7,7 +7,7 @@ import pytest
 
 from replay_buffer_ros import ReplayBuffer, Sampler
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store import population
+from replay_buffer_ros.store import filters
 
 from support.buffers import add_step, add_steps
 
@@ -68,8 +68,8 @@ def test_a_long_journal_is_read_once_and_gives_the_right_columns(make, monkeypat
     sampler = Sampler(
         buffer, where={"robot": "a"}, columns=["version", "events"], n_step=2, gamma=1
     )
-    read, matches = [], population.matches
-    monkeypatch.setattr(population, "matches", lambda *both: read.append(1) or matches(*both))
+    read, matches = [], filters._matches
+    monkeypatch.setattr(filters, "_matches", lambda *both: read.append(1) or matches(*both))
     for newest in range(500, 530):
         record([newest])
         batch = sampler.sample(200)

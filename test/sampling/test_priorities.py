@@ -131,3 +131,33 @@ def test_updates_reach_the_right_buffer(make):
     batch = sampler.sample(99)
     sampler.update_priorities(batch["id"], np.where(batch[STATE] == 12, 8, 1))
     assert priorities_of(sampler) == {1: 1, 2: 1, 11: 1, 12: 8}
+
+
+def test_a_save_writes_only_what_changed_and_a_torn_one_costs_only_itself(make, path):
+    make().add_episode({"x": np.zeros(2001)}, np.zeros(2000), np.zeros(2000))
+    buffer, (whole, log) = (
+        ReplayBuffer.open(path),
+        (path / f"journal/samplers/a.{e}" for e in ("npz", "log")),
+    )
+
+    def change(ids, priority):
+        with Sampler(buffer, name="a", prioritized=True, alpha=1, beta=1) as sampler:
+            sampler.update_priorities(ids, np.full(len(ids), priority))
+
+    def priorities():
+        batch = Sampler(buffer, name="a", prioritized=True, alpha=1, beta=1).sample(50_000)
+        return dict(zip(batch["id"].tolist(), (1 / batch["weight"]).round().tolist(), strict=True))
+
+    change([1], 2)
+    first = whole.read_bytes()
+    change([2, 3], 3)
+    change([3, 4], 4)
+    assert (whole.read_bytes(), log.stat().st_size < 200) == (first, True)
+    assert [priorities()[n] for n in range(1, 6)] == [2, 3, 4, 4, 1]
+    log.write_bytes(log.read_bytes()[:-3])
+    change([5], 5)
+    assert [priorities()[n] for n in range(1, 6)] == [2, 3, 3, 1, 5]
+    for priority in (6, 7, 8):
+        change(range(2, 1500), priority)
+    assert log.stat().st_size <= whole.stat().st_size
+    assert priorities()[9] == 8

@@ -13,6 +13,7 @@ from replay_buffer_ros.errors import (
     NotFoundError,
     WriterBusyError,
 )
+from replay_buffer_ros.store import committer
 
 from support.buffers import add_step, add_steps, fingerprint, states, stored
 from support.processes import python_process, wait_for
@@ -209,7 +210,8 @@ def test_capacity_changes_between_runs(make, path):
         assert states(buffer) == [17, 18, 19, 20, 101, 102, 103, 104]
 
 
-def test_steps_are_committed_without_being_asked(make, path):
+def test_the_root_document_catches_up_without_being_asked(make, path, monkeypatch):
+    monkeypatch.setattr(committer, "CHECKPOINT_S", 0)
     add_steps(make(), 0, 3)
     committed = lambda: json.loads((path / "zarr.json").read_text())["attributes"]["ring"]  # noqa: E731
     wait_for(lambda: committed() == {"first": 0, "end": 4}, "a commit")

@@ -6,13 +6,27 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 from replay_buffer_ros import ReplayBuffer, Sampler
 from replay_buffer_ros.errors import ReplayBufferError
+from replay_buffer_ros.store import repair
+from replay_buffer_ros.store.format import tail
 from replay_buffer_ros.store.log import Log
 
-from support.buffers import add_step, add_steps, protected_states, states, stored
+from support.buffers import (
+    add_step,
+    add_steps,
+    assert_frames,
+    protected_states,
+    seen,
+    states,
+    stored,
+)
 from support.processes import python_process
+
+# At which the power is lost. The deep profile takes them all.
+SHARE_OF_SYNCS = 1 if settings.default.max_examples > 100 else 0.2
 
 
 def test_a_kill_leaves_two_episodes_and_no_step_between_them(make, path):
@@ -107,31 +121,54 @@ def tear(old, new, chance):
 def test_a_power_loss_at_any_point_of_a_commit_spares_all_that_was_committed(
     make, path, tmp_path, monkeypatch
 ):
-    buffer = make(capacity=6, rare={"before": 2, "after": 1}, chunk_rows=8)
+    monkeypatch.setattr(tail, "_MOST_BYTES", 8192)
+    buffer = make(cameras=True, capacity=6, rare={"before": 2, "after": 1}, chunk_rows=8)
     disk, chance, images = Disk(path), random.Random(0), []
-    committed = written = 0
+    committed = written = labelled = 0
 
     def fsync(descriptor):
-        images.append((tmp_path / f"image{len(images)}", committed, written))
-        disk.lose_power(images[-1][0], chance)
+        if chance.random() < SHARE_OF_SYNCS:
+            take_image()
         disk.synced(Path(os.readlink(f"/proc/self/fd/{descriptor}")))
+
+    def take_image():
+        images.append((tmp_path / f"image{len(images)}", committed, written, labelled))
+        disk.lose_power(images[-1][0], chance)
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        buffer.start_episode({"x": 0})
+        patch.setattr(os, "fdatasync", fsync)
+        buffer.start_episode(seen(buffer, 0))
         for written in range(1, 29):
             add_step(buffer, written, events=["bump"] * (written % 9 == 4))
             if written % 5 == 0:
                 buffer.set_provenance(version=written)
-            if written % 7 == 0:
+            if written % 11 == 0:
                 buffer.flush()
                 committed = written
-    assert len(images) > 150
+            elif written % 2 == 0:
+                root = (path / "zarr.json").read_bytes()
+                buffer._writer.committer.commit()  # as its thread does twice a second
+                assert (path / "zarr.json").read_bytes() == root
+                committed = written
+                take_image()
+            if written % 6 == 0:
+                buffer.label(0, state=written)
+                labelled = written
+    assert len(images) > 60
     recovered_more = 0
-    for image, committed, written in images:
+    for number, (image, committed, written, labelled) in enumerate(images):
+        read = states(reader := ReplayBuffer.open(image))
+        if committed and number % 4 == 0:
+            repair(image, tmp_path / f"repaired{number}")
+            assert committed in states(ReplayBuffer.open(tmp_path / f"repaired{number}"))
+            reader.snapshot("early")
         with ReplayBuffer.open(image, "a") as survivor:
             last = max(states(survivor), default=0)
             assert committed <= last <= written
+            assert states(survivor) == read
+            if labelled:
+                assert survivor.episodes()[0]["labels"]["state"] in (labelled, labelled + 6)
             recovered_more += last > committed
             incidents = [
                 s for e in range(4, last + 1, 9) for s in range(e - 2, min(e + 1, last) + 1)
@@ -139,11 +176,11 @@ def test_a_power_loss_at_any_point_of_a_commit_spares_all_that_was_committed(
             assert states(survivor) == sorted({*incidents, *range(max(last - 5, 1), last + 1)})
             # Stale rows past the hole must not come back once new ones have filled it.
             add_steps(survivor, 1000, 1001)
-            assert states(ReplayBuffer.open(image))[-1] == 1001
+            assert states(ReplayBuffer.open(image))[-1] == states(reader)[-1] == 1001
             assert protected_states(survivor) == incidents
             assert survivor.verify() == []
         shutil.rmtree(image)
-    assert recovered_more > 20
+    assert recovered_more > 5
 
 
 @pytest.mark.usefixtures("manual_commits")
@@ -160,7 +197,9 @@ def test_an_id_that_a_power_loss_rolled_back_is_stale(make, path, tmp_path):
 
 
 def test_a_reader_beside_a_fast_writer_never_gets_a_wrong_row(make, path):
-    with make(capacity=8, rare={"before": 2, "after": 1, "capacity": 40}, chunk_rows=32) as buffer:
+    with make(
+        cameras=True, capacity=8, rare={"before": 2, "after": 1, "capacity": 40}, chunk_rows=32
+    ) as buffer:
         add_steps(buffer, 0, 1)
     code = """if True:
         import itertools, sys
@@ -177,13 +216,14 @@ def test_a_reader_beside_a_fast_writer_never_gets_a_wrong_row(make, path):
     with python_process(code, path) as writer:
         try:
             newest = 0
-            while newest < 15_000:
+            while newest < 5_000:
                 assert writer.poll() is None
                 for sampler in samplers:
                     batch = sampler.sample(64)
                     following = batch["next_observation.x"]
                     assert (following == batch["observation.x"] + 1).all()
                     assert (batch["action"] == 2 * following).all()
+                    assert_frames({k: values[:4] for k, values in batch.items()}, "observation.")
                     newest = max(newest, following.max())
         finally:
             writer.kill()

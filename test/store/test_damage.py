@@ -69,9 +69,9 @@ def test_strays_and_damage_beside_the_data_are_not_fatal(make, closed):
 
 def test_a_newer_format_is_refused_clearly(closed):
     document = json.loads((closed / "zarr.json").read_text())
-    document["attributes"] = {"format_version": 2}
+    document["attributes"] = {"format_version": 3}
     (closed / "zarr.json").write_text(json.dumps(document))
-    with pytest.raises(InvalidInputError, match="format version 2.*upgrade"):
+    with pytest.raises(InvalidInputError, match="format version 3.*upgrade"):
         ReplayBuffer.open(closed)
 
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from replay_buffer_ros import ReplayBuffer, Sampler
+from replay_buffer_ros.errors import NotReadyError
 
-from support.buffers import add_step, create, states, stored
+from support.buffers import add_step, assert_frames, create, seen, states, stored
 
 pytestmark = pytest.mark.usefixtures("manual_commits")
 BEFORE, AFTER = 3, 2
@@ -24,6 +25,7 @@ class Model:
         self.steps = []
         self.oldest = 0
         self.running = False
+        self.takes, self.labels = [], {}  # each episode's take, and each take's labels
 
     def add(self, **step):
         self.steps.append(step)
@@ -62,29 +64,33 @@ def rows_of(buffer):
 
 
 class StoreMachine(RuleBasedStateMachine):
-    @initialize(capacity=st.integers(1, 12))
-    def begin(self, capacity):
+    @initialize(capacity=st.integers(1, 12), cameras=st.booleans())
+    def begin(self, capacity, cameras):
         self.root = Path(tempfile.mkdtemp())
         self.model = Model(capacity)
         self.state = self.episode = self.copies = 0
         self.snapshots = {}
         rare = {"before": BEFORE, "after": AFTER, "max_length": 10_000}
-        self.use(create(self.root / "0", capacity=capacity, rare=rare, chunk_rows=4))
+        self.use(create(self.root / "0", cameras, capacity=capacity, rare=rare, chunk_rows=4))
 
     def use(self, buffer):
         self.buffer, self.reader = buffer, ReplayBuffer.open(buffer.path)
         self.samplers = [Sampler(buffer, seed=0), Sampler(self.reader, seed=0, prioritized=True)]
+        self.samplers.append(Sampler(self.reader, seed=0, where={"label.good": True}))
         self.model.running = self.added = False
 
     @rule(
         events=st.lists(st.booleans() | st.just(False), min_size=1, max_size=9),
         ends=st.booleans(),
         restart=st.booleans(),
+        same_take=st.booleans(),
     )
-    def add(self, events, ends, restart):
+    def add(self, events, ends, restart, same_take):
         if restart or not self.model.running:
             self.state, self.episode = self.state + 100, self.episode + 1
-            self.buffer.start_episode({"x": self.state})
+            self.buffer.start_episode(seen(self.buffer, self.state), same_take=same_take)
+            takes = self.model.takes
+            takes.append(takes[-1] if same_take and self.added else len(takes))
         for number, event in enumerate(events, 1):
             self.state += 1
             last = ends and number == len(events)
@@ -99,6 +105,19 @@ class StoreMachine(RuleBasedStateMachine):
     def mark(self):
         self.buffer.mark()
         self.model.steps[-1]["marked"] = True
+
+    @precondition(lambda self: self.episode)
+    @rule(back=st.integers(0, 3), key=st.sampled_from(["good", "discard"]), value=st.booleans())
+    def label(self, back, key, value):
+        self.reader.label(episode := max(self.episode - 1 - back, 0), **{key: value})
+        self.model.labels.setdefault(self.model.takes[episode], {})[key] = value
+
+    @precondition(lambda self: self.added)
+    @rule()
+    def discard(self):
+        self.buffer.discard_episode()
+        self.model.running = False
+        self.model.labels.setdefault(self.model.takes[-1], {})["discard"] = True
 
     @rule()
     def commit(self):
@@ -132,11 +151,24 @@ class StoreMachine(RuleBasedStateMachine):
         expected = self.model.rows()
         assert rows_of(self.buffer) == expected
         assert [row[:3] for row in rows_of(self.reader)] == [row[:3] for row in expected]
-        for sampler in self.samplers if expected else ():
-            batch = sampler.sample(64)
+        model = self.model
+        labels = {
+            s["state"]: model.labels.get(model.takes[s["episode"] - 1], {}) for s in model.steps
+        }
+        usable = [row for row in expected if not labels[row[0]].get("discard")]
+        good = [row for row in usable if labels[row[0]].get("good")]
+        for sampler, rows in zip(self.samplers, (usable, usable, good), strict=True):
+            if not rows:
+                with pytest.raises(NotReadyError):
+                    sampler.sample(1)
+                continue
+            batch = sampler.sample(32)
+            assert sampler._engine.sources[0].population.size == len(rows)
             drawn = set(zip(batch["next_observation.x"], batch["terminated"], strict=True))
-            assert drawn <= {(row[0], row[2]) for row in expected}
+            assert drawn <= {(row[0], row[2]) for row in rows}
             assert (batch["observation.x"] + 1 == batch["next_observation.x"]).all()
+            if "observation.photo" in batch:
+                assert_frames({key: values[:4] for key, values in batch.items()}, "observation.")
 
     def teardown(self):
         if hasattr(self, "buffer"):

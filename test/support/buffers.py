@@ -1,25 +1,59 @@
 """Buffers whose state counts up, so that any row can be checked on its own."""
 
 import hashlib
+import io
+from functools import cache
 
 import numpy as np
+from PIL import Image
 
-from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros import Camera, ReplayBuffer
 from replay_buffer_ros.store.format.schema import TERMINATED, TRUNCATED
 
+CAMERAS = {"photo": Camera((16, 24, 3), "jpeg"), "depth": Camera((8, 12), "lossless", "uint16")}
 
-def create(path, **settings):
-    return ReplayBuffer.create(path, {"x": ("int64", ())}, ("int64", ()), **settings)
+
+def create(path, cameras=False, **settings):
+    observation = {"x": ("int64", ())} | (CAMERAS if cameras else {})
+    return ReplayBuffer.create(path, observation, ("int64", ()), **settings)
+
+
+@cache
+def _photo(number):
+    pixels = np.random.default_rng(number).integers(number + 1, size=(16, 24, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue(), np.asarray(Image.open(file))
+
+
+def photo(state):
+    """A JPEG's bytes, and its pixels as Pillow decodes them. Two states in a row share one."""
+    return _photo(int(state) // 2 % 251)
+
+
+def depth(state):
+    return (np.arange(96).reshape(8, 12) ** (state % 4) + state).astype(np.uint16)
+
+
+def seen(buffer, state):
+    if "photo" not in buffer.schema.observation:
+        return {"x": state}
+    return {"x": state, "photo": photo(state)[0], "depth": depth(state)}
+
+
+def assert_frames(columns, prefix=""):
+    for state, *frames in zip(*(columns[prefix + n] for n in ("x", *CAMERAS)), strict=True):
+        assert (frames[0] == photo(state)[1]).all()
+        assert (frames[1] == depth(state)).all()
 
 
 def add_step(buffer, state, **more):
     """Step from `state - 1` to `state`, with action `2 * state` and reward `state`."""
-    buffer.add(2 * state, float(state), {"x": state}, **more)
+    buffer.add(2 * state, float(state), seen(buffer, state), **more)
 
 
 def add_steps(buffer, first, last, events=None, **at_end):
     """One episode through states `first` to `last`. `events` maps a state to its event."""
-    buffer.start_episode({"x": first})
+    buffer.start_episode(seen(buffer, first))
     for state in range(first + 1, last + 1):
         named = [events[state]] if events and state in events else []
         add_step(buffer, state, events=named, **(at_end if state == last else {}))
@@ -54,6 +88,8 @@ def states(buffer):
     assert (rows["action"] == 2 * rows["next_x"]).all()
     assert (rows["reward"] == rows["next_x"].astype(np.float32)).all()
     assert len(rows["x"]) == len(buffer)
+    for prefix in ("", "next_") * ("photo" in rows):
+        assert_frames(rows, prefix)
     return rows["next_x"].tolist()
 
 

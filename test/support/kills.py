@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.store import committer
 
-from support.buffers import add_step, create, states, stored
+from support.buffers import add_step, create, seen, states, stored
 
 CAPACITY, BEFORE, AFTER, EVENT_EVERY = 40, 4, 2, 97
 KILLS_PER_BUFFER = 20
@@ -29,19 +29,23 @@ KILLS_PER_BUFFER = 20
 
 def write_until_killed(path, acknowledged, first):
     committer.PERIOD_S = 0.002  # so that most kills land in a commit, a copy or a deletion
+    committer.CHECKPOINT_S = 0.02
     buffer = ReplayBuffer.open(path, "a")
-    buffer.start_episode({"x": first})
+    buffer.start_episode(seen(buffer, first))
     for state in range(first + 1, first + 100_000):
         add_step(buffer, state, events=["bump"] * (state % EVENT_EVERY == 0))
         acknowledged[0] = state
         if state == first + 20:
             threading.Thread(target=buffer.snapshot, args=[f"at-{state}"]).start()
+        if state % 7 == 0:
+            buffer.label(buffer.view().episodes - 1, state=state)
+            acknowledged[1] = state
         time.sleep(0)
 
 
 def kill_once(path, first, chance):
-    """Return the last state whose `add` returned."""
-    acknowledged = np.frombuffer(mmap.mmap(-1, 8), np.int64)
+    """Return the last states whose `add` and whose `label` returned."""
+    acknowledged = np.frombuffer(mmap.mmap(-1, 16), np.int64)
     if (child := os.fork()) == 0:
         try:
             write_until_killed(path, acknowledged, first)
@@ -52,10 +56,10 @@ def kill_once(path, first, chance):
     time.sleep(chance.uniform(0, 0.08))
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL, "the writer failed by itself"
-    return int(acknowledged[0])
+    return acknowledged.tolist()
 
 
-def check(path, runs):
+def check(path, runs, labelled):
     """`runs` lists each run's states. Its last one is added here, once we see that it survived."""
     buffer = ReplayBuffer.open(path)
     kept, latest = states(buffer), runs[-1]
@@ -70,6 +74,8 @@ def check(path, runs):
     assert stored(buffer)["truncated"].tolist() == [
         any(run and s == run[-1] for run in runs) for s in kept
     ]
+    if labelled:
+        assert buffer.episodes()[-1]["labels"]["state"] in (labelled, labelled + 7)
     assert buffer.verify() == []
     for snapshot in buffer.snapshots():
         assert states(ReplayBuffer.open(path, snapshot=snapshot["name"]))[-1] >= int(
@@ -83,12 +89,17 @@ def run(kills, seed=0):
     for done in range(0, kills, KILLS_PER_BUFFER):
         path, runs = Path(tempfile.mkdtemp()), []
         create(
-            path, capacity=CAPACITY, rare={"before": BEFORE, "after": AFTER}, chunk_rows=64
+            path,
+            cameras=done % (2 * KILLS_PER_BUFFER) == 0,
+            capacity=CAPACITY,
+            rare={"before": BEFORE, "after": AFTER},
+            chunk_rows=64,
         ).close()
         for number in range(min(KILLS_PER_BUFFER, kills - done)):
             first = (number + 1) * 200_000
-            runs.append(range(first + 1, max(kill_once(path, first, chance), first) + 1))
-            check(path, runs)
+            added, labelled = kill_once(path, first, chance)
+            runs.append(range(first + 1, max(added, first) + 1))
+            check(path, runs, labelled)
         steps += sum(map(len, runs))
         shutil.rmtree(path)
     print(f"{kills} kills, {steps} steps, none lost")

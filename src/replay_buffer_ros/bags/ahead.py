@@ -1,21 +1,17 @@
 """Decode frames on other cores before their steps ask for them. A wrong guess costs only time."""
 
-import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from replay_buffer_ros.cores import cores
 from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.steps.series import Values
 from replay_buffer_ros.steps.timeline import Timeline
 
 _PERIODS_AHEAD = 4
 _MOST_WAITING = 10_000
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 def reading_frames_ahead(
@@ -34,9 +30,9 @@ def reading_frames_ahead(
                 tick = -(-message.time // line.period) * line.period
                 for camera in cameras:
                     # Until a step has been made, its unit may not be known.
-                    if (
-                        frame := newest.get(camera.topic)
-                    ) and camera.extract.meaning.kind == "image":
+                    frame, keeping = newest.get(camera.topic), camera.extract.keeping
+                    needs_pixels = not (keeping and keeping.passes_through)
+                    if frame and needs_pixels and camera.extract.meaning.kind == "image":
                         copy = Message(frame.topic, frame.time, frame.payload, frame.decode)
                         frame.ahead = (frame.ahead or {}) | {
                             camera.extract: pool.submit(camera.extract.read, [copy])

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from replay_buffer_ros import files
-from replay_buffer_ros.bags.ahead import cores
 from replay_buffer_ros.bags.playing import play
 from replay_buffer_ros.bags.reader import Bag
 from replay_buffer_ros.bags.tape import Tape
 from replay_buffer_ros.config.models import Config
+from replay_buffer_ros.cores import cores
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.recording.columns import Found
 from replay_buffer_ros.recording.recorder import Recorder

@@ -5,14 +5,14 @@ if one source agrees with the bag wherever the two overlap.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64
 
 from replay_buffer_ros.recording.columns import Row
-from replay_buffer_ros.store import TERMINATED, Array, Rows, Runs, View, bits_of
+from replay_buffer_ros.store import TERMINATED, Array, Bytes, Frame, Rows, Runs, View, bits_of
 
 _TRIED_FIRST = 4
 
@@ -115,7 +115,9 @@ def _agreeing(
 def _stored_at(view: View, source: _Source, stamp: int) -> dict[int, _Digest]:
     found = {}
     for row in source.rows[slice(*source.stamps.searchsorted((stamp, stamp + 1)))].reshape(-1, 1):
-        observation = [view.read(f"observation/{name}", row) for name in view.schema.observation]
+        observation = [
+            view.frames(f"observation/{name}", row)[0] for name in view.schema.observation
+        ]
         events = sorted(view.facts.events[bit] for bit in bits_of(view.read("events", row).item()))
         reward = view.read("reward", row).item() if view.schema.has_reward else None
         outcome = (bool(view.read("flags", row).item() & TERMINATED), reward, *events)
@@ -124,13 +126,14 @@ def _stored_at(view: View, source: _Source, stamp: int) -> dict[int, _Digest]:
 
 
 def _of_row(view: View, row: Row) -> _Digest:
-    observation = [row.next_observation[name] for name in view.schema.observation]
+    values = (row.next_observation[name] for name in view.schema.observation)
+    observation = [each.wait() if isinstance(each, Frame) else each.tobytes() for each in values]
     reward = None if row.reward is None else float(np.float32(row.reward))
     return _Digest(_hash(observation), row.action.tobytes(), (row.terminated, reward, *row.events))
 
 
-def _hash(values: list[Array]) -> int:
+def _hash(values: Sequence[Bytes]) -> int:
     digest = xxh3_64()
     for each in values:
-        digest.update(each.tobytes())
+        digest.update(each)
     return digest.intdigest()

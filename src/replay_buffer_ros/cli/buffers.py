@@ -52,7 +52,11 @@ def format_info(found: dict[str, Any]) -> str:
 
     settings, schema = found["settings"], found["schema"]
     kept = f"{settings['retention']} of {settings['capacity']:,}"
-    columns = {f"observation.{name}": spec for name, spec in schema["observation"].items()}
+    stores = {name: f" as {each['store']}" for name, each in schema.get("cameras", {}).items()}
+    columns = {
+        f"observation.{name}": f"{kind}{shape}{stores.get(name, '')}"
+        for name, (kind, shape) in schema["observation"].items()
+    }
     rows = [
         ("buffer", found["path"]),
         (
@@ -70,10 +74,8 @@ def format_info(found: dict[str, Any]) -> str:
         ("dropped steps", counts(found["dropped_steps"]) or "none"),
         ("robot-hours", f"{found['robot_hours']:.3g}"),
         ("size", format_bytes(found["bytes"])),
-        *(
-            (name, f"{kind}{shape}")
-            for name, (kind, shape) in (columns | {"action": schema["action"]}).items()
-        ),
+        *columns.items(),
+        ("action", "{}{}".format(*schema["action"])),
         ("content hash", found["snapshot"] and found["snapshot"]["hash"]),
         ("snapshots", ", ".join(each["name"] for each in found["snapshots"])),
     ]

@@ -45,6 +45,13 @@ def probability(text: str) -> float:
     return value
 
 
+def pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key, value
+
+
 def warn(text: str) -> None:
     print(f"warning: {text}", file=sys.stderr)
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from importlib import import_module
 
-from replay_buffer_ros.cli.common import Commands, add_command, rate
+from replay_buffer_ros.cli.common import Commands, add_command, pair, rate
 from replay_buffer_ros.errors import InvalidInputError
 
 # The options that only one format takes, under the names of its function's arguments.
@@ -26,9 +26,15 @@ def add_commands(commands: Commands) -> None:
     add("--overwrite", action="store_true", help="replace an earlier export")
 
     add = parser.add_argument_group("filters and split").add_argument
-    add("--episodes", type=_episodes, metavar="LIST", help="such as 3,10-19")
+    add("--episodes", metavar="LIST", help="such as 3,10-19")
     add("--event", action="append", metavar="NAME", help="only its steps and incidents; repeatable")
-    add("--where", action="append", type=_pair, metavar="KEY=VALUE", help="provenance; repeatable")
+    add(
+        "--where",
+        action="append",
+        type=pair,
+        metavar="KEY=VALUE",
+        help="of provenance, a label or event.NAME; repeatable",
+    )
     add("--since", type=_time_ns, metavar="TIME", help="ISO 8601, or seconds on the buffer's clock")
     add("--until", type=_time_ns, metavar="TIME", help="the first time that is left out")
     add("--mixed-rewards", action="store_true", help="allow rewards of different definitions")
@@ -68,7 +74,7 @@ def export(arguments: Namespace) -> None:
     for key, value in arguments.where or ():
         where.setdefault(key, []).append(value)
     selection = Selection(
-        episodes=arguments.episodes,
+        episodes=arguments.episodes and [arguments.episodes],
         events=arguments.event or (),
         where=where,
         since_ns=arguments.since,
@@ -89,24 +95,6 @@ def export(arguments: Namespace) -> None:
         **options,
     )
     print(f"wrote {rows:,} transitions to {printable(arguments.out)}")
-
-
-def _episodes(text: str) -> list[range]:
-    spans = []
-    for part in text.split(","):
-        first, dash, last = (each.strip() for each in part.partition("-"))
-        last = last if dash else first
-        if not (first.isdecimal() and last.isdecimal() and int(first) <= int(last)):
-            raise ArgumentTypeError(f"{part!r} is not a number or a range such as 10-19")
-        spans.append(range(int(first), int(last) + 1))
-    return spans
-
-
-def _pair(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    return key.removeprefix("provenance."), value
 
 
 def _time_ns(text: str) -> int:

@@ -42,7 +42,7 @@ def plan(arguments: Namespace) -> None:
     from replay_buffer_ros.config.loader import load_config
     from replay_buffer_ros.paths import full_path
     from replay_buffer_ros.recording.expected_schema import Expectation, expect_schema
-    from replay_buffer_ros.store import MAX_CAPACITY, Settings, plan_at, read_manifest
+    from replay_buffer_ros.store import MAX_CAPACITY, Settings, plan_at, read_manifest, sizing
 
     if arguments.path is None:
         config = load_config(arguments.config)
@@ -54,7 +54,7 @@ def plan(arguments: Namespace) -> None:
     else:
         manifest = read_manifest(full_path(arguments.path))
         settings, rate_hz = manifest.settings, manifest.schema.definitions.get("rate")
-        expected = Expectation(manifest.schema, [], [])
+        expected = Expectation(sizing.as_measured(manifest), [], [])
     if arguments.capacity is not None:
         capacity = check_count("--capacity", arguments.capacity, 1, MAX_CAPACITY)
         settings = replace(settings, capacity=capacity)
@@ -96,7 +96,8 @@ def _plan_rows(
     if expected.unknown:
         yield "size", f"unknown (see below); the known parts take {format_bytes(size.ring_bytes)}"
     else:
-        yield "row", f"{schema.row_bytes:,} bytes; each episode takes one more row"
+        about = "about " * bool(schema.encoded)
+        yield "row", f"{about}{schema.row_bytes:,} bytes; each episode takes one more row"
         yield "size", f"{format_bytes(size.ring_bytes)} when full"
         yield "  open chunks", f"up to {format_bytes(size.chunk_slack_bytes)} more"
         yield "  for comparison", f"{format_bytes(size.doubled_bytes)} if both frames were stored"

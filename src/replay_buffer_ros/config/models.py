@@ -180,6 +180,9 @@ class Config(Section):
         check_at(("buffer",), lambda: Settings.parse(**self.settings))
         check_at(("provenance",), plain_json, "provenance", self.provenance)
         self._check_action_keys()
+        for name, parts in self.observation.items():
+            for part in parts if len(parts) > 1 else ():
+                part.refuse("store", because="the parts are joined", under=("observation", name))
         if self.step.by:
             self.step.refuse("trigger", because="commands make the steps", under=("step",))
         elif (trigger := self.step.trigger) is not None:

@@ -92,6 +92,8 @@ class Reading(Signal):
     """Part of an observation."""
 
     max_age: Seconds | None = None
+    store: Literal["raw", "lossless", "jpeg"] | None = None
+    quality: Annotated[Count, Field(le=100)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -102,8 +104,11 @@ class Reading(Signal):
 
     @model_validator(mode="after")
     def _two_frames(self) -> Self:
+        if self.store != "jpeg":
+            self.refuse("quality", because="it is for `store: jpeg`")
         if self.tf:
             self.refuse(
+                "store",
                 "fields",
                 "joints",
                 "frame",

@@ -92,7 +92,7 @@ class PartWriter:
             "increment": self.increment,
             "partition_by": list(self.partition_by),
         }
-        file_rows = max(1, _FILE_BYTES // source.view.schema.row_bytes)
+        file_rows = max(1, _FILE_BYTES // source.view.schema.decoded_bytes)
         for directory, runs in self._partitions(source).items():
             self._create(directory)
             for index, piece in enumerate(_cut(runs, file_rows)):

@@ -11,10 +11,9 @@ import numpy as np
 from replay_buffer_ros import __version__
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.export.provenance import kind_of
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Cursor, Source, opened
-from replay_buffer_ros.store import Runs, Schema, differences
+from replay_buffer_ros.store import Runs, Schema, check_known, differences, filter_keys, kind_of
 
 METADATA_KEY = "replay_buffer_ros"
 # Provenance may change at every step, and readers limit the size of a file's metadata.
@@ -43,6 +42,7 @@ class Plan:
     columns: dict[str, Any] = field(default_factory=dict)  # the schema without its definitions
     events: list[str] = field(default_factory=list)
     provenance_kinds: dict[str, list[str]] = field(default_factory=dict)
+    label_kinds: dict[str, list[str]] = field(default_factory=dict)
     rewards: list[str] = field(default_factory=list)
     buffers: list[dict[str, Any]] = field(default_factory=list)  # described, by number
     members: list[Member] = field(default_factory=list)
@@ -50,8 +50,8 @@ class Plan:
     @classmethod
     def resumed(cls, selection: Selection, description: Mapping[str, Any]) -> Self:
         """Go on from an earlier export, so that buffers keep their numbers and columns stay."""
-        kept = ("columns", "events", "provenance_kinds", "rewards", "buffers")
-        return cls(selection, True, **{key: description[key] for key in kept})
+        kept = ("columns", "events", "provenance_kinds", "label_kinds", "rewards", "buffers")
+        return cls(selection, True, **{key: description[key] for key in kept if key in description})
 
     @property
     def schema(self) -> Schema:
@@ -68,6 +68,7 @@ class Plan:
             "columns": self.columns,
             "events": self.events,
             "provenance_kinds": self.provenance_kinds,
+            "label_kinds": self.label_kinds,
             "rewards": self.rewards,
             "buffers": self.buffers,
         }
@@ -88,15 +89,14 @@ class Plan:
                 )
             start = Cursor(**self.buffers[number]["cursor"]) if number < len(ids) else None
             source = Source(buffer, self.selection, number, start, settled=append)
-            known_keys |= source.view.facts.provenance_keys
+            known_keys |= filter_keys(source.view)
             self._add(source)
             if hold:
                 sources.append(source)
         self.numbered |= len(self.buffers) > 1
         for name in self.selection.events:
             check_choice("event", name, self.events)
-        for key in self.selection.where:
-            check_choice("provenance key", key, known_keys)
+        check_known(self.selection.where, known_keys)
         if not self.size and not resumed:
             names = ", ".join(member.path for member in self.members)
             filtered = "" if self.selection == Selection() else " that pass the filters"
@@ -107,6 +107,7 @@ class Plan:
         view = source.view
         columns = view.schema.to_json()
         definitions = columns.pop("definitions")
+        columns.pop("cameras", None)
         self._check_fits(source, columns, definitions)
         self.columns = self.columns or columns
         self.events += [name for name in view.facts.events if name not in self.events]
@@ -117,10 +118,10 @@ class Plan:
                 f"({'; '.join(self.rewards)}); choose one with --where, or pass --mixed-rewards"
             )
         records = {id(values): values for values in provenance_pieces(source)[1]}.values()
-        for values in records:
-            for key, value in values.items():
-                if kind_of(value) not in (kinds := self.provenance_kinds.setdefault(key, [])):
-                    kinds.append(kind_of(value))
+        _add_kinds(self.provenance_kinds, records)
+        takes = np.unique(view.takes.of(view.read("episode", source.clips.starts))).tolist()
+        _add_kinds(self.label_kinds, (view.takes.labels.get(take, {}) for take in takes))
+        self.label_kinds.pop("discard", None)
         if source.start and source.evicted:
             _log.warning(
                 "%s evicted %d steps since the last export; export more often",
@@ -149,6 +150,13 @@ class Plan:
         # Not an error, because each robot of a fleet may have its own topic names.
         if changed := differences(self.buffers[0]["definitions"], definitions):
             _log.warning("%s define their values differently: %s", both, changed[0])
+
+
+def _add_kinds(known: dict[str, list[str]], records: Iterable[Mapping[str, Any]]) -> None:
+    for values in records:
+        for key, value in values.items():
+            if kind_of(value) not in (kinds := known.setdefault(key, [])):
+                kinds.append(kind_of(value))
 
 
 def provenance_pieces(source: Source) -> tuple[Runs, list[Mapping[str, Any]]]:

@@ -1,4 +1,4 @@
-"""Provenance values, which are any JSON, as typed columns."""
+"""Provenance and labels, whose values are any JSON, as typed columns."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -6,25 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-
-def kind_of(value: object) -> str:
-    if isinstance(value, bool):
-        return "bool"
-    if isinstance(value, int) and abs(value) < 1 << 63:
-        return "int" if abs(value) <= 1 << 53 else "wide int"
-    return "float" if isinstance(value, float) else "text"
+from replay_buffer_ros.store import exact_type
 
 
 def column_type(kinds: Collection[str]) -> pa.DataType:
-    """The type that holds values of all these kinds exactly."""
-    for allowed, exact in (
-        ({"bool"}, pa.bool_()),
-        ({"int", "wide int"}, pa.int64()),
-        ({"int", "float"}, pa.float64()),
-    ):
-        if allowed.issuperset(kinds):
-            return exact
-    return pa.string()
+    return pa.type_for_alias(exact_type(kinds))
 
 
 def as_text(value: object) -> str | None:

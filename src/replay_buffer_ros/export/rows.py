@@ -8,7 +8,17 @@ import pyarrow as pa
 from replay_buffer_ros.export.plan import Plan
 from replay_buffer_ros.export.provenance import as_text, provenance_column
 from replay_buffer_ros.export.source import Source
-from replay_buffer_ros.store import TERMINATED, TRUNCATED, Array, Rows, Runs
+from replay_buffer_ros.store import (
+    LABEL,
+    PROVENANCE,
+    TERMINATED,
+    TRUNCATED,
+    Array,
+    Described,
+    Key,
+    Rows,
+    Runs,
+)
 
 SPLITS = ("train", "validation")
 
@@ -23,16 +33,17 @@ def arrow_column(values: Array) -> pa.Array:
 
 def record_batches(plan: Plan, source: Source, runs: Runs) -> Iterator[pa.RecordBatch]:
     """Yield the transitions at `runs` in order, a bounded block at a time."""
-    records = source.view.facts.provenance
+    keys = {PROVENANCE + key: kinds for key, kinds in plan.provenance_kinds.items()}
+    keys |= {LABEL + key: kinds for key, kinds in plan.label_kinds.items()}
     for rows in source.blocks(runs):
         numbers = numeric_columns(plan, source, rows, next_observations=True)
         columns = {name: arrow_column(values) for name, values in numbers.items()}
         if plan.selection.validation:
             columns["split"] = pa.array(SPLITS).take(source.held_out(rows).astype(np.int8))
-        used, index = np.unique(source.view.read("provenance", rows), return_inverse=True)
-        for key, kinds in plan.provenance_kinds.items():
-            values = [records[at].values.get(key) for at in used]
-            columns[f"provenance.{as_text(key)}"] = provenance_column(values, kinds).take(index)
+        described = Described(source.view, rows)
+        for key, kinds in keys.items():
+            values = provenance_column(described.values(Key.parse(key)), kinds)
+            columns[str(as_text(key))] = values.take(described.index)
         yield pa.RecordBatch.from_pydict(columns)
 
 

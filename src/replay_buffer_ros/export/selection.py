@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,16 @@ from xxhash import xxh3_64_intdigest
 
 from replay_buffer_ros.checks import check_count, check_number
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store import Array, Rows, Runs, View, plain_json, random_keys
+from replay_buffer_ros.store import (
+    Array,
+    Rows,
+    Runs,
+    View,
+    check_where,
+    episode_runs,
+    plain_json,
+    random_keys,
+)
 
 _SCAN_ROWS = 1 << 18
 
@@ -22,7 +31,7 @@ class Selection:
     Args:
         episodes: Episode numbers, and ranges of them.
         events: Takes the steps with one of these events, and the incidents around them.
-        where: Provenance values, or lists of allowed ones, by key.
+        where: As for `Sampler`: provenance, labels, `episode` and `event.<name>`.
         since_ns: The earliest `stamp_ns`.
         until_ns: The first `stamp_ns` that is left out.
         validation: The share of episodes that the split holds out.
@@ -30,7 +39,7 @@ class Selection:
         mixed_rewards: Allow rewards of different definitions in one export.
     """
 
-    episodes: Sequence[int | range] | None = None
+    episodes: Sequence[int | range | str] | None = None
     events: Sequence[str] = ()
     where: Mapping[str, Any] = field(default_factory=dict)
     since_ns: int | None = None
@@ -55,20 +64,12 @@ class Selection:
 
     def to_json(self) -> dict[str, Any]:
         spans = None if self.episodes is None else self._episodes().edges.reshape(-1, 2)
-        return plain_json("the selection", asdict(self) | {"episodes": spans})
+        return plain_json(
+            "the selection", asdict(self) | {"episodes": spans, "where": check_where(self.where)}
+        )
 
     def _episodes(self) -> Runs:
-        given = () if self.episodes is None else self.episodes
-        spans: list[tuple[int, int]] = []
-        for each in [given] if isinstance(given, range | Integral) else given:
-            if isinstance(each, range) and each.step == 1:
-                spans.append(
-                    (check_count("episode", each.start), check_count("episode", each.stop))
-                )
-            else:
-                numbers = each if isinstance(each, range) else [each]
-                spans += [(check_count("episode", n), n + 1) for n in numbers]
-        return Runs.of(*np.array(spans, np.int64).reshape(-1, 2).T)
+        return episode_runs(() if self.episodes is None else self.episodes)
 
     def in_period(self, view: View, clips: Runs) -> Runs:
         """The part of `clips` that passes the filters on episodes and time."""

@@ -131,7 +131,7 @@ class Source:
     def _block_rows(self) -> int:
         """Provenance counts too: each row repeats it, and an Arrow column ends at 2 GB."""
         text = max((text_size(each.values) for each in self.view.facts.provenance), default=0)
-        return block_rows(self.view.schema.row_bytes + text // _TEXT_DISCOUNT)
+        return block_rows(self.view.schema.decoded_bytes + text // _TEXT_DISCOUNT)
 
     def ids(self, rows: Rows) -> Rows:
         return self.view.facts.ids(rows) | self.number % MAX_BUFFERS << BUFFER_SHIFT

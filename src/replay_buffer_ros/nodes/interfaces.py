@@ -19,9 +19,9 @@ from replay_buffer_ros.store import Array
 
 provide_interfaces()
 
-from replay_buffer_ros.srv import Named, Sample, SetProvenance, UpdatePriorities  # noqa: E402
+from replay_buffer_ros.srv import Label, Named, Sample, SetProvenance, UpdatePriorities  # noqa: E402
 
-__all__ = ["Named", "Sample", "SetProvenance", "UpdatePriorities"]
+__all__ = ["Label", "Named", "Sample", "SetProvenance", "UpdatePriorities"]
 
 _ALIGNMENT = 8
 _ERRORS: dict[int, type[ReplayBufferError]] = {

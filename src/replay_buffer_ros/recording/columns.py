@@ -7,7 +7,7 @@ import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.signals.extractor import Extractor
-from replay_buffer_ros.store import Array
+from replay_buffer_ros.store import Array, Frame
 
 #: For each column, each part's type, shape and meaning.
 Found: TypeAlias = dict[str, list[dict[str, Any]]]
@@ -16,12 +16,12 @@ _DEPTH_UNITS = {"uint16": "mm", "float32": "m"}
 
 
 class Row(NamedTuple):
-    observation: Mapping[str, Array]
+    observation: Mapping[str, Array | Frame]
     start_ns: int
     action: Array
     proposal: Array | None
     reward: float | None
-    next_observation: Mapping[str, Array]
+    next_observation: Mapping[str, Array | Frame]
     end_ns: int
     terminated: bool
     truncated: bool
@@ -34,6 +34,7 @@ def describe(extractors: Extractors) -> Found:
     return {
         column: [
             {"dtype": str(each.dtype), "shape": list(each.shape or ()), **each.meaning.to_json()}
+            | ({"store": each.keeping.store} if each.keeping and each.keeping.store else {})
             for each in parts
         ]
         for column, parts in extractors.items()
@@ -44,14 +45,17 @@ def describe(extractors: Extractors) -> Found:
 def hold_to(found: Found, extractors: Extractors) -> None:
     """Give extractors the shapes, types and meanings of the steps that there already are."""
     for column, parts in found.items():
-        for extractor, part in zip(extractors[column], parts, strict=True):
+        for extractor, stored in zip(extractors[column], parts, strict=True):
             signal = extractor.signal
-            for key in ("dtype", "shape", "frame"):
-                if part.get(key) and getattr(signal, key) not in (None, "any", part[key]):
+            part: dict[str, Any] = {"store": "raw"} | stored
+            for key in ("dtype", "shape", "frame", "store"):
+                if part.get(key) and getattr(signal, key, None) not in (None, "any", part[key]):
                     raise InvalidInputError(
                         f"{extractor.label} has {key} {part[key]} in the buffer, "
                         f"but {getattr(signal, key)} in the config"
                     )
+            if extractor.keeping:
+                extractor.keeping.store = part["store"]
             extractor.shape, extractor.dtype = tuple(part["shape"]), np.dtype(part["dtype"])
             if (
                 "unit" not in part and not signal.dtype

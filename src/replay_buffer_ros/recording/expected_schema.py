@@ -40,7 +40,7 @@ def expect_schema(config: Config) -> Expectation:
                     signal.dtype
                     or (
                         "uint8"
-                        if signal.resize or signal.crop
+                        if signal.resize or signal.crop or getattr(signal, "store", None)
                         else "float32"
                         if signal.points
                         else "float64"
@@ -60,12 +60,19 @@ def expect_schema(config: Config) -> Expectation:
         name: column(f"observation {name!r}", signals)
         for name, signals in config.observation.items()
     }
+    cameras = {
+        name: {"store": store}
+        for name, (signal, *_) in config.observation.items()
+        if (store := signal.store) and len(observation[name][1]) in (2, 3)
+    }
     action = column("action", config.action)
     extras = {}
     if config.intervention and config.intervention.proposal:
         extras[PROPOSAL] = (np.result_type(action[0], np.float32), action[1])
     return Expectation(
-        Schema.parse(observation, action, config.reward is not None, extras), unknown, assumed
+        Schema.parse(observation, action, config.reward is not None, extras, None, cameras),
+        unknown,
+        assumed,
     )
 
 

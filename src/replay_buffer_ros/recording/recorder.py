@@ -16,7 +16,7 @@ from replay_buffer_ros.steps.clocks import with_clock
 from replay_buffer_ros.steps.episodes import Episodes
 from replay_buffer_ros.steps.pair import Step
 from replay_buffer_ros.steps.timeline import NEVER, Timeline
-from replay_buffer_ros.store import ReplayBuffer
+from replay_buffer_ros.store import Frame, ReplayBuffer
 
 _BY_ACTION = (
     "action: the commands come at about the rate, but some fall in no step; "
@@ -118,6 +118,9 @@ class Recorder:
         assert step.action is not None
         if step.reward is not None and not abs(step.reward) <= _LARGEST_REWARD:
             raise UnusableError(f"reward holds {step.reward}, which float32 cannot store")
+        for value in (*step.start.observation.values(), *step.end.observation.values()):
+            if isinstance(value, Frame):
+                value.wait()
         row = Row(
             step.start.observation, step.start.at.time, step.action, step.proposal, step.reward,
             step.end.observation, step.end.at.time, "terminated" in step.ends,
@@ -150,7 +153,8 @@ class Recorder:
 
     def discard_take(self) -> str:
         buffer = self._buffer_with_steps()
-        last, first = buffer.discard_episode(), buffer.first_episode_of_take
+        last = buffer.discard_episode()
+        first = buffer.view().takes.of(np.array([last])).item()
         which = f"episode {last}" if first == last else f"episodes {first} to {last}"
         return f"{which} will not be sampled or exported"
 

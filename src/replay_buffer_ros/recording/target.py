@@ -15,6 +15,7 @@ from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.errors import DiskFullError, InvalidInputError
 from replay_buffer_ros.recording.columns import Extractors, Found, Row, describe, hold_to
 from replay_buffer_ros.store import (
+    Frame,
     Manifest,
     ReplayBuffer,
     Schema,
@@ -175,7 +176,8 @@ class TargetBuffer:
         proposal = (np.result_type(step.action, np.float32), step.action.shape)
         return {
             "observation": {
-                n: (each.dtype, each.shape) for n, each in step.next_observation.items()
+                name: each.camera if isinstance(each, Frame) else (each.dtype, each.shape)
+                for name, each in step.next_observation.items()
             },
             "action": (step.action.dtype, step.action.shape),
             "reward": self._config.reward is not None,

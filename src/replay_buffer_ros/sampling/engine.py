@@ -10,6 +10,7 @@ from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.sampling.gather.gatherer import MAX_BATCH_BYTES, Batch, Gatherer, too_large
 from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.schemas import batch_schema
 from replay_buffer_ros.sampling.select.selection import Draw, Selector, checked_priorities
 from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.sampling.transforms.statistics import RunningStatistics
@@ -22,7 +23,14 @@ logger = logging.getLogger(__name__)
 class Engine:
     """Never waits, and is not thread-safe."""
 
-    def __init__(self, buffers: Sequence[ReplayBuffer], options: Options, name: str | None) -> None:
+    def __init__(
+        self,
+        buffers: Sequence[ReplayBuffer],
+        options: Options,
+        name: str | None,
+        packing: bool = False,
+    ) -> None:
+        """With `packing`, encoded frames are left for `Unpacker` to decode."""
         check_count("the number of buffers", len(buffers), 1, MAX_BUFFERS)
         for buffer in buffers:
             if not isinstance(buffer, ReplayBuffer):
@@ -30,14 +38,15 @@ class Engine:
         if name is not None:
             check_name("sampler", name)
         self.options = options
+        schema = batch_schema(buffers, options)
         self.sources = [
-            SampledBuffer(buffer, number, options) for number, buffer in enumerate(buffers)
+            SampledBuffer(buffer, number, schema, options) for number, buffer in enumerate(buffers)
         ]
         known = {event for source in self.sources for event in source.view.facts.events}
         for event in sorted(set(options.rare_events or ()) - known):  # it may still occur
             logger.warning("rare_events: no %r has been recorded; %s", event, suggest(event, known))
         self.selector = Selector(self.sources, options, name)
-        self.gatherer = Gatherer(self.sources, options)
+        self.gatherer = Gatherer(self.sources, options, packing)
         self.sample_bytes = self.gatherer.sample_bytes
         self._statistics = RunningStatistics(self.sources, options)
         self._unsaved_since: float | None = None

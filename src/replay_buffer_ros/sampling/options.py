@@ -7,11 +7,13 @@ from typing import Any, Self
 
 from replay_buffer_ros.checks import check_choice, check_count, check_number
 from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.store import check_where
 
 MAX_WINDOW = 100_000
+_MAX_SIDE = 8192
 _COUNTS = ("n_step", "frame_stack", "action_chunk", "sequence_length")
-_FLAGS = ("prioritized", "episodes", "normalize", "relabel")
-_NAME_LISTS = ("rare_events", "columns", "images", "goal_events")
+_FLAGS = ("prioritized", "episodes", "normalize", "relabel", "encoded")
+_NAME_LISTS = ("rare_events", "columns", "images", "goal_events", "observations")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Options:
     min_size: int = 1
     updates_per_step: float | None = None
     # What of each
+    observations: Sequence[str] | None = None
     columns: Sequence[str] = ()
     n_step: int = 1
     gamma: float = 0.99
@@ -40,6 +43,10 @@ class Options:
     sequence_length: int | None = None
     episodes: bool = False
     padding: str = "zero"
+    # Frames
+    resize: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    cache_bytes: int | None = None
+    encoded: bool = False
     # Changed how
     hindsight: str | None = None
     hindsight_ratio: float = 0.8
@@ -89,6 +96,7 @@ class Options:
             self.goal_events and not self.hindsight,
             "goal_events names the events that hindsight may undo, but hindsight is not set",
         )
+        refuse(self.observations == (), "observations must name at least one")
         refuse(
             self.random_shift and self.random_crop,
             "random_shift and random_crop both move the image; choose one",
@@ -126,18 +134,28 @@ def _checked(key: str, value: Any) -> Any:
             check_number("the sum of shares", sum(shares), 1e-9)
             return shares
         case "random_crop":
-            if len(sizes := _sequence(key, value)) != 2:
-                raise InvalidInputError(f"random_crop must be (height, width), not {value!r}")
-            return tuple(check_count(key, size, 1) for size in sizes)
+            return _size(key, value)
+        case "resize":
+            if not isinstance(value, Mapping):
+                raise InvalidInputError(f"resize must map observations to sizes, not be {value!r}")
+            return {str(n): _size(f"resize of {n!r}", size, _MAX_SIDE) for n, size in value.items()}
+        case "cache_bytes":
+            return check_count(key, value)
         case "where":
             if not isinstance(value, Mapping):
-                raise InvalidInputError(f"where must map provenance keys to values: {value!r}")
-            return {str(name): wanted for name, wanted in value.items()}
+                raise InvalidInputError(f"where must map names to values: {value!r}")
+            return check_where({str(name): wanted for name, wanted in value.items()})
         case "padding":
             check_choice(key, value, ("zero", "edge"))
         case "hindsight":
             check_choice("hindsight strategy", value, ("future", "final", "episode"))
     return str(value)
+
+
+def _size(key: str, value: Any, most: int = 1 << 62) -> tuple[int, ...]:
+    if len(sizes := _sequence(key, value)) != 2:
+        raise InvalidInputError(f"{key} must be (height, width), not {value!r}")
+    return tuple(check_count(key, size, 1, most) for size in sizes)
 
 
 def _sequence(key: str, value: Any) -> list[Any]:

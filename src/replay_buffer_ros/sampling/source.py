@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from replay_buffer_ros.errors import InvalidInputError, suggest
+from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.sampling.gather.addresses import address_table
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.select.episodes import WholeEpisodes
@@ -17,6 +17,7 @@ from replay_buffer_ros.store import (
     ReplayBuffer,
     Rows,
     Runs,
+    Schema,
     Strata,
     View,
 )
@@ -25,8 +26,9 @@ logger = logging.getLogger(__name__)
 
 
 class SampledBuffer:
-    def __init__(self, buffer: ReplayBuffer, number: int, options: Options) -> None:
-        self.buffer = buffer
+    def __init__(self, buffer: ReplayBuffer, number: int, schema: Schema, options: Options) -> None:
+        """`schema` is that of the batches."""
+        self.buffer, self.schema = buffer, schema
         self.tag = number << BUFFER_SHIFT
         self._options = options
         self._filter = Filter(options.where)
@@ -34,7 +36,7 @@ class SampledBuffer:
         #: Selectors remember this and not the view, which keeps deleted chunks on the disk.
         self.version = 0
         self.view = view = buffer.view()
-        self.addresses = address_table(view.schema, view.placement)
+        self.addresses = address_table(schema, view.placement)
         self._take_strata(view)
         self._take_population(view)
         if view.reservoir is not None and options.multi_step:
@@ -47,7 +49,7 @@ class SampledBuffer:
         view = self.buffer.view()
         if view is not self.view:
             if view.placement is not self.view.placement:
-                self.addresses = address_table(view.schema, view.placement)
+                self.addresses = address_table(self.schema, view.placement)
             self.view = view
             if not self._strata.fits(view):
                 self._take_strata(view)
@@ -58,6 +60,7 @@ class SampledBuffer:
         self.sessions: Rows = np.array(view.facts.sessions, np.int64)
         # With the ring's ends, these bound the steps that a window may reach.
         self.allowed_edges = (Runs.span(0, FOREVER) - strata.excluded).edges
+        self.past_edges = (Runs.span(0, FOREVER) - strata.excluded_before).edges
         self.protected_edges = view.incidents.runs.edges
 
     def _take_population(self, view: View) -> None:
@@ -90,11 +93,3 @@ class SampledBuffer:
     def is_transition(self, rows: Rows) -> Array:
         steps: Array = self.view.read("step", rows)
         return steps > 0
-
-
-def check_provenance_keys(keys: list[str], views: list[View]) -> None:
-    """Catch a misspelt key, which would match nothing."""
-    known = {key for view in views for key in view.facts.provenance_keys}
-    for key in keys:
-        if key not in known:
-            raise InvalidInputError(f"no transition has provenance {key!r}; {suggest(key, known)}")

@@ -9,7 +9,7 @@ from PIL import Image
 
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.pixels import BAYER, check_size, from_bayer
-from replay_buffer_ros.store import Array
+from replay_buffer_ros.store import Array, jpeg_shape
 
 _DEPTH_HEADER_BYTES = 12
 
@@ -36,9 +36,27 @@ def compressed_pixels(message: Any, least: tuple[int, int] | None) -> Array:
             pixels = np.where(pixels > 0, scale / (pixels - offset), 0).astype(np.float32)
     if bayer and pixels.ndim == 2:
         return from_bayer(pixels, bayer[1])
-    # The codec takes its input for BGR. The format ends in what that was, if it was converted.
+    return pixels[..., ::-1] if pixels.ndim == 3 and _is_swapped(described) else pixels
+
+
+def _is_swapped(described: str) -> bool:
+    """The codec takes its input for BGR. The format ends in what that was, if it was converted."""
+    original = described.partition(";")[0]
     handed = original if described.endswith("compressed") else described.partition("compressed ")[2]
-    return pixels[..., ::-1] if pixels.ndim == 3 and handed.startswith("rgb") else pixels
+    return handed.startswith("rgb")
+
+
+def plain_jpeg(message: Any) -> tuple[bytes, tuple[int, ...]] | None:
+    """Its bytes and its shape, if any JPEG decoder gives the pixels that it stands for."""
+    described = message.format.lower().strip()
+    if "compresseddepth" in described or BAYER.fullmatch(described.partition(";")[0]):
+        return None
+    try:
+        shape = jpeg_shape(data := bytes(message.data))
+    except ValueError:
+        return None
+    check_size(shape[1], shape[0])
+    return None if len(shape) == 3 and _is_swapped(described) else (data, shape)
 
 
 def _decode(data: bytes, size: tuple[int, int] | None) -> Array:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.config.field_paths import type_name
-from replay_buffer_ros.config.signals import Signal
+from replay_buffer_ros.config.signals import Reading, Signal
 from replay_buffer_ros.errors import InvalidInputError, UnusableError
 from replay_buffer_ros.signals.cloud import CloudReader
 from replay_buffer_ros.signals.fields import FieldsReader
 from replay_buffer_ros.signals.image import ImageReader
 from replay_buffer_ros.signals.joints import JogReader, JointsReader
+from replay_buffer_ros.signals.keeping import Keeping
 from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.signals.reader import Meaning, Reader
 from replay_buffer_ros.signals.scan import RangeReader, ScanReader
@@ -39,26 +40,35 @@ _MAX_NAMES = 256
 class Extractor:
     """The first value fixes shape, type, unit and frame, unless the config or the buffer has."""
 
-    def __init__(self, label: str, signal: Signal, period: int = 0) -> None:
+    def __init__(
+        self, label: str, signal: Signal, period: int = 0, is_column: bool = False
+    ) -> None:
+        """`is_column` is for an observation that has no other part, and so may be encoded."""
         self.label = label
         self.signal = signal
         frame = None if signal.frame in (None, "any") else signal.frame
         self.meaning = Meaning(joints=signal.joints, frame=frame)
         self.shape = None if signal.shape is None else tuple(signal.shape)
         self.dtype = None if signal.dtype is None else np.dtype(signal.dtype)
+        self.keeping = Keeping(label, signal) if is_column and isinstance(signal, Reading) else None
         self._period = period
         self._readers: dict[type, Reader] = {}
 
-    def __call__(self, messages: Iterable[Message], until: int | None = None) -> Array:
-        """Read the first message. The others supply only the joints that it lacks."""
+    def __call__(self, messages: Iterable[Message], until: int | None = None) -> Any:
+        """Return the first message's array or `Frame`. The others supply joints that it lacks."""
         older = iter(messages)
         message = next(older)
         try:
             reader = self.reader_of(message.content)
+            keeping = self.keeping if isinstance(reader, ImageReader) else None
+            if keeping and (jpeg := keeping.as_sent(message.content)):
+                blank = np.broadcast_to(np.uint8(0), jpeg[1])
+                self._describe(reader, message.content, blank)
+                return keeping.of_jpeg(jpeg[0], self._check(blank).shape)
             ahead = message.ahead.get(self) if message.ahead else None
             value = reader.read(message, older, until) if ahead is None else ahead.result()
             self._describe(reader, message.content, value)
-            return self._check(value)
+            return keeping.of_pixels(self._check(value)) if keeping else self._check(value)
         except (UnusableError, InvalidInputError) as error:
             reason = getattr(error, "reason", "bad message")
             raise UnusableError(f"{self.label}: {self.signal.topic}: {error}", reason) from None
@@ -91,7 +101,7 @@ class Extractor:
             usual = _READERS.get(name, JointsReader if signal.joints else FieldsReader)
             kind = usual if signal.fields else _OF_WHOLE_MESSAGES.get(name, usual)
             for key, needed in _SPECIAL_KEYS.items():
-                if getattr(signal, key) and key not in kind.keys:
+                if getattr(signal, key, None) and key not in kind.keys:
                     raise UnusableError(f"{key} needs a whole {needed}, not a {name}")
             reader = self._readers[type(content)] = kind(signal, self.meaning, self._period)
         return reader

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from replay_buffer_ros.config.field_paths import type_name
 from replay_buffer_ros.errors import UnusableError
@@ -12,15 +11,14 @@ from replay_buffer_ros.signals.compressed import compressed_pixels
 from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.signals.pixels import raw_pixels
 from replay_buffer_ros.signals.reader import Reader
-from replay_buffer_ros.store import Array
+from replay_buffer_ros.store import Array, resized
 
-_MAX_AVERAGED_SIDE = 65_535  # Pillow's memory grows with each side, not only with the area
 _DEPTH_UNITS = {"16uc1": "mm", "32fc1": "m"}  # REP 118
 _DEPTH_TYPES = {"mm": np.uint16, "m": np.float32}
 
 
 class ImageReader(Reader):
-    kind, keys = "image", ("resize", "crop")
+    kind, keys = "image", ("resize", "crop", "store")
 
     def read(self, message: Message, older: Iterator[Message], until: int | None) -> Array:
         content, crop, size = message.content, self.signal.crop, self.signal.resize
@@ -37,7 +35,7 @@ class ImageReader(Reader):
         if crop:
             pixels = _cropped(pixels, *crop)
         if size:
-            pixels = _padded(pixels, size) if self.signal.fit == "pad" else _resized(pixels, size)
+            pixels = _padded(pixels, size) if self.signal.fit == "pad" else resized(pixels, size)
         return np.ascontiguousarray(_in_unit(pixels, self.unit(content), self.meaning.unit))
 
     def unit(self, content: Any) -> str | None:
@@ -71,22 +69,5 @@ def _padded(pixels: Array, size: tuple[int, int]) -> Array:
     height, width = (max(round(scale * side), 1) for side in pixels.shape[:2])
     canvas = np.zeros((*size, *pixels.shape[2:]), pixels.dtype)
     top, left = (size[0] - height) // 2, (size[1] - width) // 2
-    canvas[top : top + height, left : left + width] = _resized(pixels, (height, width))
+    canvas[top : top + height, left : left + width] = resized(pixels, (height, width))
     return canvas
-
-
-def _resized(pixels: Array, size: tuple[int, int]) -> Array:
-    if pixels.shape[:2] == size:
-        return pixels
-    if pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,)):
-        if (side := max(pixels.shape)) > _MAX_AVERAGED_SIDE:
-            raise UnusableError(f"a side of {side:,} pixels is too long to resize")
-        if pixels.ndim == 3 and pixels.strides[2] < 0:  # BGR is quicker to turn round when small
-            return _resized(pixels[..., ::-1], size)[..., ::-1]
-        return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BOX))
-    # Depth takes the nearest pixel: an average across an edge is a surface that is not there.
-    rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(int)
-        for new, old in zip(size, pixels.shape, strict=False)
-    )
-    return np.asarray(pixels[np.ix_(rows, columns)])

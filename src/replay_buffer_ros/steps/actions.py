@@ -50,6 +50,7 @@ def _next_observation(part: Values[Command], start: Moment, end: Moment) -> Arra
     before, after = (each.observation.get(part.spec.next or "") for each in (start, end))
     if before is None or after is None:
         raise UnusableError(f"{part.label}: {part.spec.next} was not observed", "no observation")
+    before, after = np.asarray(before), np.asarray(after)
     signed = np.result_type(after, np.float32)
     return part.extract.accept(
         np.subtract(after, before, dtype=signed) if part.spec.delta else after

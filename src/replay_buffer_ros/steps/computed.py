@@ -1,7 +1,7 @@
 """Events and rewards that are computed from a step."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,9 +47,9 @@ class Computed:
     def _evaluate(self, what: str, function: StepFunction, step: Step) -> float:
         try:
             result = function(
-                observation=_read_only(step.start.observation),
+                observation=_Arrays(step.start.observation),
                 action=None if step.action is None else step.action.copy(),
-                next_observation=_read_only(step.end.observation),
+                next_observation=_Arrays(step.end.observation),
                 events={name: name in step.events for name in self._names},
             )
             value = float(np.asarray(result).item())
@@ -62,5 +62,17 @@ class Computed:
         return value
 
 
-def _read_only(observation: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: np.broadcast_to(value, value.shape) for name, value in observation.items()}
+class _Arrays(Mapping[str, Any]):
+    """An observation, read-only. A frame is decoded only if it is asked for."""
+
+    def __init__(self, observation: Mapping[str, Any]) -> None:
+        self._observation = observation
+
+    def __getitem__(self, name: str) -> Any:
+        return np.broadcast_to(value := self._observation[name], value.shape)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._observation)
+
+    def __len__(self) -> int:
+        return len(self._observation)

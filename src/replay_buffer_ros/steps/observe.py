@@ -119,4 +119,5 @@ def extract(
         if not has_enough(series.extract, first := series.between(NEVER, ahead)):
             line.need(ahead, series.topic)
         settle_shape(series.extract, first)
-    return series.extract(chain([newest], older), until)
+    value: Array = series.extract(chain([newest], older), until)
+    return value

@@ -63,10 +63,10 @@ class Series:
 class Values(Series, Generic[Spec]):
     """Part of an observation or of an action."""
 
-    def __init__(self, label: str, spec: Spec, period: int = 0) -> None:
+    def __init__(self, label: str, spec: Spec, period: int = 0, is_column: bool = False) -> None:
         super().__init__(label, spec.topic)
         self.spec: Spec = spec
-        self.extract = Extractor(label, spec, period)
+        self.extract = Extractor(label, spec, period, is_column)
 
 
 class Outcome(Series):

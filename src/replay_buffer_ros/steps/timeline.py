@@ -49,7 +49,9 @@ class Timeline:
         self.lockstep = config.trigger is not None and config.step.rate is None
         self.burst = nanoseconds(config.step.burst)
         self.observation = {
-            name: [Values(f"observation {name!r}", part) for part in parts]
+            name: [
+                Values(f"observation {name!r}", part, is_column=len(parts) == 1) for part in parts
+            ]
             for name, parts in config.observation.items()
         }
         self.sensors = [part for parts in self.observation.values() for part in parts]

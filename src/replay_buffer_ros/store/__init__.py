@@ -2,7 +2,18 @@
 
 from replay_buffer_ros.store.buffer import ReplayBuffer
 from replay_buffer_ros.store.creation import check_free, check_vacant, plan_at
+from replay_buffer_ros.store.described import LABEL, PROVENANCE, Described, Key, exact_type, kind_of
+from replay_buffer_ros.store.filters import Filter, check_known, check_where, filter_keys
 from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.camera import DEFAULT_QUALITY, Bytes, Camera, Frame, jpeg_shape
+from replay_buffer_ros.store.format.field import (
+    MAX_AXES,
+    Array,
+    Field,
+    FieldSpec,
+    Rows,
+    cast_exactly,
+)
 from replay_buffer_ros.store.format.journal import Provenance, plain_json
 from replay_buffer_ros.store.format.layout import (
     PRIORITIES,
@@ -11,10 +22,10 @@ from replay_buffer_ros.store.format.layout import (
     plan_buffer,
 )
 from replay_buffer_ros.store.format.manifest import Manifest, read_manifest
+from replay_buffer_ros.store.format.resizing import resized
 from replay_buffer_ros.store.format.schema import (
     BUFFER_SHIFT,
     FIRST,
-    MAX_AXES,
     MAX_BUFFERS,
     MAX_EVENT_CLASSES,
     MAX_FIELDS,
@@ -24,15 +35,12 @@ from replay_buffer_ros.store.format.schema import (
     SESSION_BITS,
     TERMINATED,
     TRUNCATED,
-    Array,
-    Field,
-    FieldSpec,
-    Rows,
     Schema,
-    cast_exactly,
     differences,
 )
-from replay_buffer_ros.store.population import CHOSEN, ORDINARY, STRATA, Filter, Population, Strata
+from replay_buffer_ros.store.labels.giving import episode_runs
+from replay_buffer_ros.store.labels.text import label_by_text
+from replay_buffer_ros.store.population import CHOSEN, ORDINARY, STRATA, Population, Strata
 from replay_buffer_ros.store.repair import repair
 from replay_buffer_ros.store.retention import sizing
 from replay_buffer_ros.store.retention.fitting import misfit
@@ -45,14 +53,16 @@ from replay_buffer_ros.store.snapshots import snapshot_path
 from replay_buffer_ros.store.summary import summarise
 from replay_buffer_ros.store.tables.table import block_rows
 from replay_buffer_ros.store.verification import verify
-from replay_buffer_ros.store.view import Placement, View
+from replay_buffer_ros.store.view import Placement, StoredFrame, View, decode_frames
 
 __all__ = [
     "BUFFER_SHIFT",
     "CHOSEN",
+    "DEFAULT_QUALITY",
     "FIRST",
     "FOREVER",
     "GOLDEN",
+    "LABEL",
     "MAX_AXES",
     "MAX_BUFFERS",
     "MAX_CAPACITY",
@@ -60,6 +70,7 @@ __all__ = [
     "MAX_FIELDS",
     "ORDINARY",
     "PRIORITIES",
+    "PROVENANCE",
     "REWARD",
     "ROW_BITS",
     "ROW_MASK",
@@ -68,10 +79,15 @@ __all__ = [
     "TERMINATED",
     "TRUNCATED",
     "Array",
+    "Bytes",
+    "Camera",
+    "Described",
     "Field",
     "FieldSpec",
     "Filter",
+    "Frame",
     "Incident",
+    "Key",
     "Manifest",
     "Placement",
     "Population",
@@ -82,6 +98,7 @@ __all__ = [
     "Runs",
     "Schema",
     "Settings",
+    "StoredFrame",
     "Strata",
     "View",
     "bits_of",
@@ -90,8 +107,17 @@ __all__ = [
     "chance_of_event",
     "changed_settings",
     "check_free",
+    "check_known",
     "check_vacant",
+    "check_where",
+    "decode_frames",
     "differences",
+    "episode_runs",
+    "exact_type",
+    "filter_keys",
+    "jpeg_shape",
+    "kind_of",
+    "label_by_text",
     "metadata",
     "misfit",
     "mix",
@@ -102,8 +128,9 @@ __all__ = [
     "random_keys",
     "read_manifest",
     "repair",
+    "resized",
     "sizing",
     "snapshot_path",
     "summarise",
     "verify",
-]  # fmt: skip
+]

@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
@@ -13,22 +14,20 @@ from numpy.typing import ArrayLike
 
 from replay_buffer_ros import files
 from replay_buffer_ros.checks import check_choice, check_count
-from replay_buffer_ros.errors import InvalidInputError, NotFoundError
+from replay_buffer_ros.errors import DiskFullError, InvalidInputError, NotFoundError
 from replay_buffer_ros.paths import PathLike, full_path
 from replay_buffer_ros.store import snapshots
 from replay_buffer_ros.store.creation import check_free, create_buffer, plan_at
 from replay_buffer_ros.store.encoding import Encoder
+from replay_buffer_ros.store.episode_list import list_episodes
+from replay_buffer_ros.store.format.camera import Camera
+from replay_buffer_ros.store.format.field import Field, FieldSpec
 from replay_buffer_ros.store.format.journal import plain_json
 from replay_buffer_ros.store.format.layout import changed_settings
-from replay_buffer_ros.store.format.manifest import FORMAT_VERSION, read_manifest
-from replay_buffer_ros.store.format.schema import (
-    TERMINATED,
-    TRUNCATED,
-    Field,
-    FieldSpec,
-    Schema,
-    differences,
-)
+from replay_buffer_ros.store.format.manifest import read_manifest
+from replay_buffer_ros.store.format.schema import TERMINATED, TRUNCATED, Schema, differences
+from replay_buffer_ros.store.labels.file import append_label
+from replay_buffer_ros.store.labels.giving import Episodes, label_record
 from replay_buffer_ros.store.lock import WriterLock, has_writer
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.retention.fitting import misfit
@@ -38,7 +37,7 @@ from replay_buffer_ros.store.verification import verify
 from replay_buffer_ros.store.view import View
 from replay_buffer_ros.store.writer import Writer
 
-Observation: TypeAlias = Mapping[str, ArrayLike]
+Observation: TypeAlias = Mapping[str, Any]  # arrays; for a Camera also a JPEG's bytes
 
 _STAMP = Field(np.dtype("int64"))
 _WRITER_PROBE_S = 0.1
@@ -65,7 +64,6 @@ class ReplayBuffer:
         self._writer: Writer | None = None
         self._opening: tuple[list[bytes], int] | None = None
         self._in_episode = self._same_take = False
-        self._take: tuple[int, int] | None = None  # its first episode, and that one's first row
         self._closed = False
         self._next_probe = 0.0
 
@@ -73,7 +71,7 @@ class ReplayBuffer:
     def create(
         cls,
         path: PathLike,
-        observation: Mapping[str, FieldSpec],
+        observation: Mapping[str, FieldSpec | Camera],
         action: FieldSpec,
         *,
         capacity: int | None = None,
@@ -92,7 +90,7 @@ class ReplayBuffer:
 
         Args:
             path: The directory.
-            observation: Each observation's name and its (dtype, shape).
+            observation: Each observation's name and its (dtype, shape), or a `Camera`.
             action: The action's (dtype, shape).
             capacity: Transitions in the ring or reservoir. Protected ones come on top.
                 By default a million, or what half of the free space holds.
@@ -221,6 +219,7 @@ class ReplayBuffer:
                 raise InvalidInputError(f"the buffer at {self.path} is closed")
             if self._writer is None and self.snapshot_info is None:
                 self._follow_writer()
+            self._log.follow_labels()
             return self._log.view()
 
     def _follow_writer(self) -> None:
@@ -250,7 +249,7 @@ class ReplayBuffer:
     ) -> None:
         """Begin an episode. One that was still going on counts as truncated.
 
-        `same_take` says that it goes on from the one before after a gap, so they share a discard.
+        `same_take` says that it goes on from the one before after a gap, so they share labels.
         """
         self._writable()
         opening = (self._encoder.opening(observation), _stamp(stamp_ns))
@@ -283,9 +282,15 @@ class ReplayBuffer:
         stamp = _stamp(stamp_ns)
         bits = writer.event_bits(_occurred(events)) if events else 0
         writer.add(self._opening, values, stamp, bits, flags)
-        if self._opening is not None and not (self._same_take and self._take):
-            self._take = self._log.episode, self._log.end - 2
+        if self._same_take and self._opening is not None:
+            self._resume_take(writer)
         self._opening, self._in_episode = None, not flags
+
+    def _resume_take(self, writer: Writer) -> None:
+        """After the rows, or a crash could leave the record to another run's episode."""
+        if (first := self._log.end - 2) != writer.session_start:
+            with suppress(DiskFullError):  # the step is stored, so `add` must not raise
+                writer.record("take", episode=self._log.episode, first=first)
 
     def end_episode(self) -> None:
         """Stop the episode where it is, which makes its last step truncated."""
@@ -310,7 +315,7 @@ class ReplayBuffer:
         `events` maps each name to T booleans. Unless `terminated`, the episode is truncated.
         """
         writer = self._writable()
-        values = self._encoder.episode(observations, actions, rewards, extras)
+        values, frames = self._encoder.episode(observations, actions, rewards, extras)
         rows = len(values["action"])
         stamps = np.full(rows, time.time_ns()) if stamps_ns is None else stamps_ns
         values["stamp_ns"] = _STAMP.coerce("stamps_ns", stamps, rows)
@@ -327,8 +332,7 @@ class ReplayBuffer:
         flags = (TERMINATED if terminated else 0) | (
             TRUNCATED if truncated or not terminated else 0
         )
-        writer.add_episode(values, flags)
-        self._take = self._log.episode, self._log.end - rows
+        writer.add_episode(values, frames, flags)
         self.end_episode()
 
     def declare_events(self, names: Sequence[str]) -> None:
@@ -350,25 +354,24 @@ class ReplayBuffer:
             raise InvalidInputError(
                 "the new episode has no step yet; to discard the one before, call end_episode first"
             )
-        if not any(each["episode"] == log.episode for each in log.journal.facts.discarded):
-            episode, row = self._take or (log.episode, 0)
-            if earlier := log.episode - episode:
-                steps = log.end - log.step - 1 - row - earlier
-                writer.record(
-                    "discard_earlier",
-                    episode=log.episode - 1,
-                    episodes=earlier,
-                    first=row + 1,
-                    steps=steps,
-                )
+        if not self.view().takes.discarded.contains(np.array([log.episode]))[0]:
             writer.record("discard", episode=log.episode, first=log.end - log.step, steps=log.step)
         self.end_episode()
         return log.episode
 
-    @property
-    def first_episode_of_take(self) -> int | None:
-        """The episode with which the newest take of this run began."""
-        return self._take and self._take[0]
+    def label(self, episodes: Episodes, /, **values: Any) -> None:
+        """Durably label the takes of these episodes. It works read-only, beside a recorder.
+
+        Values are text, numbers or booleans, and None removes one. `discard=True` keeps a take
+        out of batches and exports, and `discard=False` brings it back.
+        """
+        if self.snapshot_info is not None:
+            raise InvalidInputError(f"{self.path} is a snapshot, and snapshots cannot be changed")
+        append_label(self.path, label_record(self.view(), episodes, values))
+
+    def episodes(self) -> list[dict[str, Any]]:
+        """Return the length, return, end, events and labels of each episode with a kept step."""
+        return list_episodes(self.view())
 
     def _writer_with_steps(self, verb: str) -> Writer:
         writer = self._writable()
@@ -399,13 +402,13 @@ class ReplayBuffer:
     def commit(self) -> None:
         """Make what was written safe from a power loss now, instead of within a second."""
         if self._writable().is_active:
-            self._writable().committer.commit()
+            self._writable().committer.checkpoint()
 
     def flush(self) -> None:
         """Commit, and delete the chunks behind the ring."""
         writer = self._writable()
         writer.begin()
-        writer.committer.commit()
+        writer.committer.checkpoint()
         writer.committer.tidy()
 
     def snapshot(self, name: str) -> dict[str, Any]:
@@ -436,7 +439,7 @@ class ReplayBuffer:
         """Return counts, sizes, settings and provenance, as JSON values."""
         return {
             "path": str(self.path),
-            "format_version": FORMAT_VERSION,
+            "format_version": self._log.manifest.version,
             **summarise(self.view()),
             "bytes": files.tree_bytes(self.path),
             "settings": self.settings.to_json(),

@@ -2,8 +2,9 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,11 +12,13 @@ import numpy as np
 
 from replay_buffer_ros import files
 from replay_buffer_ros.errors import DiskFullError
+from replay_buffer_ros.store.format.field import Array
 from replay_buffer_ros.store.format.layout import incident_columns
-from replay_buffer_ros.store.format.manifest import Manifest, Span
-from replay_buffer_ros.store.format.schema import Array
+from replay_buffer_ros.store.format.manifest import Manifest, Regions, Span
+from replay_buffer_ros.store.format.tail import Ends, TailWriter
 from replay_buffer_ros.store.log import Log
-from replay_buffer_ros.store.retention.archive import archive, archive_limit, rows_within_budget
+from replay_buffer_ros.store.retention.archive import archive, archive_limit, frees_a_chunk
+from replay_buffer_ros.store.retention.budget import rows_within_budget, stored_bytes
 from replay_buffer_ros.store.retention.incidents import INCIDENT
 from replay_buffer_ros.store.retention.reserve import DOCUMENTS_BYTES, keep_reserve, release_reserve
 from replay_buffer_ros.store.retention.reservoir import NO_THRESHOLD
@@ -23,6 +26,7 @@ from replay_buffer_ros.store.runs import FOREVER
 from replay_buffer_ros.store.tables.table import Table
 
 PERIOD_S = 0.5
+CHECKPOINT_S = 60
 _Result = TypeVar("_Result")
 logger = logging.getLogger(__name__)
 
@@ -39,9 +43,12 @@ class Committer:
         self._tidy_lock = threading.Lock()
         self._tidied: object = None
         self._stopping = threading.Event()
+        self._tail = TailWriter(log.root, log.tables, log.manifest)
+        self._checkpoint_time = time.monotonic()
+        self._reported = log.manifest
         self.threads = [
             threading.Thread(target=self._repeat, args=(job,), name=f"replay-{name}", daemon=True)
-            for name, job in (("commit", self.commit), ("tidy", self.tidy))
+            for name, job in (("commit", self.commit), ("tidy", self._tidy_if_worth_it))
         ]
 
     def start(self) -> None:
@@ -78,8 +85,24 @@ class Committer:
                 self.failure = error
             raise
 
-    def commit(self, placement: tuple[int, Span] | None = None) -> None:
-        """Sync the data, then replace the root document. `placement` comes from `archive`."""
+    def commit(self) -> None:
+        """Make what was written durable, with as few bytes as will do."""
+        log, tail = self._log, self._tail
+        with self._commit_lock, self._remembering_failure():
+            with self._state_lock:
+                if self.failure is not None:
+                    return
+                old, new = log.manifest, log.as_manifest()
+            self._report_evictions(new)
+            is_due = time.monotonic() - self._checkpoint_time > CHECKPOINT_S
+            if not is_due and _follows_from_the_rows(old, new):
+                with suppress(DiskFullError):
+                    if (ends := Ends.of(new)) == tail.durable or tail.append(ends, new.settings):
+                        return
+        self.checkpoint()
+
+    def checkpoint(self, regions: Regions | None = None) -> None:
+        """Sync the data, then replace the root document. `regions` comes from `archive`."""
         log, tables = self._log, self._log.tables
         with self._commit_lock, self._remembering_failure():
             with self._state_lock:
@@ -87,13 +110,11 @@ class Committer:
                     return
                 old, new = log.manifest, log.as_manifest()
                 closed, unsaved = log.incidents.now.closed, list(log.incidents.unsaved)
-            if placement is not None:
-                new = replace(new, stored_from=placement[0], rare=placement[1])
+            if regions is not None:
+                new = new.with_regions(regions)
             if new == old and not unsaved:
                 return
-            # These two come first: once synced, they are recovered even without the commit.
-            tables.journal.sync(old.journal_end, new.journal_end)
-            tables.ring.sync(old.ring.end, new.ring.end)
+            log.sync(Ends.of(new))  # these are then recovered even without the root document
             entries, span = np.array(unsaved, INCIDENT), old.incidents
             if span.size + len(entries) > 2 * len(closed):
                 entries, span = closed, Span(span.end, span.end)
@@ -102,16 +123,45 @@ class Committer:
             tables.rare.extend_shapes(old.rare.end, new.rare.end)
             tables.incidents.extend_shapes(old.incidents.end, new.incidents.end)
             tables.journal.extend_shapes(old.journal_end, new.journal_end)
+            tables.ring_frames.extend_shapes(old.ring_frames.end, new.ring_frames.end)
+            tables.rare_frames.extend_shapes(old.rare_frames.end, new.rare_frames.end)
             new.write(log.root)
+            self._tail.restart(new)
+            self._checkpoint_time = time.monotonic()
             with self._state_lock:
                 log.manifest = new
                 del log.incidents.unsaved[: len(unsaved)]
-                if placement is not None:
-                    log.place(*placement)
+                if regions is not None:
+                    log.place(regions)
             if new.incidents.first > old.incidents.first:
                 tables.incidents.map_only(*new.incidents)
                 tables.incidents.delete_outside(new.incidents.first, FOREVER)
-        _report_evictions(log, old, new)
+            self._report_evictions(new)
+
+    def finish(self) -> None:
+        self.checkpoint()
+        if self.failure is None:
+            self._tail.remove()
+        self.tidy()
+
+    def _report_evictions(self, new: Manifest) -> None:
+        old, self._reported, root = self._reported, new, self._log.root
+        if new.settings.retention == "fifo":
+            began = new.ring.first > 0 and old.ring.first == 0
+        else:
+            began = old.reservoir_threshold == NO_THRESHOLD > new.reservoir_threshold
+        if began:
+            logger.warning("%s is full: ordinary steps are now evicted", root)
+        if new.evicted_incidents and not old.evicted_incidents:
+            logger.warning("%s is at rare.capacity: the most common incidents now leave", root)
+
+    def _tidy_if_worth_it(self) -> None:
+        """Moving rows takes a checkpoint, so they wait until that frees something."""
+        with self._state_lock:
+            self.fit_budget()
+            view = self._log.view()
+        if self._tidied is None or self.over_budget or frees_a_chunk(view, self._log.settings):
+            self.tidy()
 
     def tidy(self) -> None:
         """Move kept rows out from behind the ring, commit that, and only then delete chunks."""
@@ -135,8 +185,9 @@ class Committer:
 
     def fill_reserve(self, room: int) -> None:
         log = self._log
-        rows = log.end - log.stored_from + log.rare_span.size
-        keep_reserve(log.root, log.manifest, rows * log.schema.row_bytes, room)
+        with self._state_lock:
+            now = log.as_manifest()
+        keep_reserve(log.root, now, stored_bytes(now), room)
 
     def _tidy_a_little(self) -> int:
         """Return the row before which nothing is left to do."""
@@ -144,25 +195,27 @@ class Committer:
         with self._state_lock:
             self.fit_budget()
             view = log.view()
-        placement = (view.placement.stored_from, view.placement.rare_span)
-        state = (view.end, view.first, view.incidents, placement)
+        state = (view.end, view.first, view.incidents, view.placement.regions)
         if state == self._tidied or self.failure is not None:
             return FOREVER
-        stored_from, rare = moved = archive(view, log.tables.rare, log.settings)
-        if moved != placement:
-            self.commit(moved)
-            if log.manifest.stored_from == stored_from and log.manifest.rare == rare:
-                log.tables.ring.delete_outside(stored_from, FOREVER)
-                log.tables.rare.delete_outside(rare.first, FOREVER)
+        tables = log.tables
+        if (moved := archive(view, tables, log.settings)) != view.placement.regions:
+            self.checkpoint(moved)
+            if log.manifest.regions == moved:
+                tables.ring.delete_outside(moved.stored_from, FOREVER)
+                tables.rare.delete_outside(moved.rare.first, FOREVER)
+                tables.ring_frames.delete_outside(moved.frames_from, FOREVER)
+                tables.rare_frames.delete_outside(moved.rare_frames.first, FOREVER)
         self._tidied = state
-        return stored_from if stored_from < archive_limit(view, log.settings) else FOREVER
+        is_behind = moved.stored_from < archive_limit(view, log.settings)
+        return moved.stored_from if is_behind else FOREVER
 
     def fit_budget(self) -> None:
         log = self._log
         if log.settings.max_bytes is None:
             log.ring_limit = None
             return
-        rows = rows_within_budget(log.view(), log.manifest, log.settings.max_bytes)
+        rows = rows_within_budget(log.view(), log.manifest, log.settings, log.settings.max_bytes)
         least = log.settings.rare.before + 2
         log.ring_limit, self.over_budget = max(rows, least), rows < least
         log.apply(log.settings)
@@ -176,12 +229,8 @@ def append_incidents(table: Table, span: Span, entries: Array) -> Span:
     return Span(span.first, end)
 
 
-def _report_evictions(log: Log, old: Manifest, new: Manifest) -> None:
-    if new.settings.retention == "fifo":
-        began = new.ring.first > 0 and old.ring.first == 0
-    else:
-        began = old.reservoir_threshold == NO_THRESHOLD > new.reservoir_threshold
-    if began:
-        logger.warning("%s is full: ordinary steps are now evicted", log.root)
-    if new.evicted_incidents and not old.evicted_incidents:
-        logger.warning("%s is at rare.capacity: the most common incidents now leave", log.root)
+def _follows_from_the_rows(old: Manifest, new: Manifest) -> bool:
+    """Whether a reader of the old checkpoint and of what came since would reach the new state."""
+    limits = {old.ring_limit, new.ring_limit}
+    binds = any(limit is not None and limit <= new.ring.size for limit in limits)
+    return old.settings == new.settings and not (len(limits) > 1 and binds)

@@ -10,6 +10,7 @@ from replay_buffer_ros.store.format import metadata
 from replay_buffer_ros.store.format.layout import Tables, plan_buffer
 from replay_buffer_ros.store.format.manifest import Manifest
 from replay_buffer_ros.store.format.schema import Schema
+from replay_buffer_ros.store.labels.file import write_labels
 from replay_buffer_ros.store.lock import WriterLock, busy_error, has_writer
 from replay_buffer_ros.store.retention.fitting import misfit, with_fitting_capacity
 from replay_buffer_ros.store.retention.settings import Settings
@@ -24,7 +25,7 @@ def check_vacant(root: Path) -> None:
         raise InvalidInputError(f"cannot create a buffer at {root}: {nearest} is a file")
     for path in root.rglob("*"):
         top = path.relative_to(root).parts[0]
-        skeleton = path.is_dir() or path.name in (metadata.NAME, "writer.lock")
+        skeleton = path.is_dir() or path.name in (metadata.NAME, "writer.lock", "labels")
         ours = (top in Tables._fields and skeleton) or path.suffix == ".partial"
         if not ours and top != "lost+found":
             raise AlreadyExistsError(f"{root} is not empty ({path.name}) and is not a buffer")
@@ -54,9 +55,11 @@ def plan_at(
     manifest = plan_buffer(schema, chosen, chunk_rows)
     if chosen == wanted:
         return manifest, misfit(root, manifest, wanted)
+    budget = f" or {chosen.max_bytes:,} bytes" if chosen.max_bytes != wanted.max_bytes else ""
+    size = f"up to {schema.decoded_bytes:,}" if budget else f"{schema.row_bytes:,}"
     return manifest, (
-        f"{root} gets a capacity of {chosen.capacity:,} steps, since {wanted.capacity:,} of "
-        f"{schema.row_bytes:,} bytes would not fit with room to spare; set capacity to change that"
+        f"{root} gets a capacity of {chosen.capacity:,} steps{budget}, since {wanted.capacity:,} "
+        f"of {size} bytes would not fit with room to spare; set capacity to change that"
     )
 
 
@@ -70,6 +73,7 @@ def create_buffer(root: Path, manifest: Manifest) -> WriterLock:
             check_vacant(root)
             for table in Tables.at(root, manifest):
                 table.create()
+            write_labels(root, ())
             files.sync_tree(root)
             manifest.write(root)
             files.sync(root.parent)

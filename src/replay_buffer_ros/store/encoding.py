@@ -2,12 +2,16 @@
 
 import struct
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from replay_buffer_ros.cores import on_all_cores
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.format.schema import REWARD, Array, Field, Schema
+from replay_buffer_ros.store.format.camera import Camera
+from replay_buffer_ros.store.format.field import Array, Field
+from replay_buffer_ros.store.format.schema import REWARD, Schema
 
 _float32 = struct.Struct("<f").pack
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -49,8 +53,8 @@ class Encoder:
         actions: ArrayLike,
         rewards: ArrayLike | None,
         extras: Mapping[str, ArrayLike] | None,
-    ) -> dict[str, Array]:
-        """Return T+1 rows of each of the user's columns."""
+    ) -> tuple[dict[str, Array], list[list[bytes]]]:
+        """Return T+1 rows of each of the user's columns, and apart from them the encoded ones."""
         steps = len(actions) if hasattr(actions, "__len__") else 0  # type: ignore[arg-type]
         if not steps:
             raise InvalidInputError("an episode needs a sequence of at least one action")
@@ -62,15 +66,22 @@ class Encoder:
             led_here["reward"] = checked
         for name, label, field in self._extras:
             led_here[f"extra/{name}"] = field.coerce(label, extras[name], steps)
-        return {
-            f"observation/{name}": field.coerce(
-                f"{label} (one row more than the {steps} actions)", observations[name], steps + 1
-            )
-            for name, label, field in self._observation
-        } | {
+        columns = {
             name: np.concatenate((np.zeros_like(column[:1]), column))
             for name, column in led_here.items()
         }
+        frames = []
+        for name, label, field in self._observation:
+            path, given = f"observation/{name}", observations[name]
+            what = f"{label} (one row more than the {steps} actions)"
+            if not isinstance(field, Camera):
+                columns[path] = field.coerce(what, given, steps + 1)
+            elif path in self._schema.encoded:
+                frames.append(_frames(what, field, given, steps + 1))
+            else:
+                content = b"".join(_frames(what, field, given, steps + 1))
+                columns[path] = np.frombuffer(content, field.dtype).reshape(-1, *field.shape)
+        return columns, frames
 
     def _rewards(self, given: ArrayLike | None, rows: int | None) -> Array | None:
         if not self._schema.has_reward:
@@ -85,6 +96,18 @@ class Encoder:
                 f"reward must be finite, not {rewards[~np.isfinite(rewards)][0]}"
             )
         return rewards
+
+
+def _frames(what: str, camera: Camera, given: Any, count: int) -> list[bytes]:
+    if isinstance(given, bytes) or not hasattr(given, "__len__") or len(given) != count:
+        raise InvalidInputError(f"{what} must be a sequence of {count} images")
+    frames = [b""] * count
+
+    def encode(at: int) -> None:
+        frames[at] = camera.encode(f"image {at} of {what}", given[at])
+
+    on_all_cores(encode, range(count))
+    return frames
 
 
 _Labelled = list[tuple[str, str, Field]]

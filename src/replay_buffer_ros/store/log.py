@@ -8,14 +8,25 @@ import numpy as np
 
 from replay_buffer_ros.errors import DamagedBufferError
 from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.format.journal import Journal, Record
 from replay_buffer_ros.store.format.layout import INCIDENT_COLUMNS, Tables, incident_columns
-from replay_buffer_ros.store.format.manifest import Manifest, Span, read_manifest
-from replay_buffer_ros.store.format.schema import FIRST, Array, Rows
+from replay_buffer_ros.store.format.manifest import (
+    FORMAT_VERSION,
+    Manifest,
+    Regions,
+    Span,
+    read_manifest,
+)
+from replay_buffer_ros.store.format.schema import FIRST, FRAME_STARTS
+from replay_buffer_ros.store.format.tail import Ends, overlay_tail
+from replay_buffer_ros.store.labels.file import LabelReader
+from replay_buffer_ros.store.labels.takes import Takes
 from replay_buffer_ros.store.lock import has_writer
 from replay_buffer_ros.store.retention.incidents import INCIDENT, Incidents
 from replay_buffer_ros.store.retention.reservoir import Reservoir
 from replay_buffer_ros.store.retention.settings import Settings
+from replay_buffer_ros.store.tables.frames import frame_lengths, have_frames, mapped_bytes
 from replay_buffer_ros.store.tables.table import block_rows, checksums
 from replay_buffer_ros.store.unchecked import Unchecked
 from replay_buffer_ros.store.view import Placement, View
@@ -31,6 +42,8 @@ class Log:
         self.schema = self.manifest.schema
         self.tables = Tables.at(root, self.manifest)
         self.journal = Journal(self.tables.journal)
+        self.labels = LabelReader(root)
+        self._takes = Takes((), self.journal.facts)
         self.growing = False
         self._unchecked: Unchecked | None = None
         self._view: View | None = None
@@ -64,15 +77,23 @@ class Log:
         # A new writer replaces the files of chunks that held nothing committed.
         self.tables.ring.unmap_from(self.manifest.ring.end)
         self.tables.journal.unmap_from(self.manifest.journal_end)
+        self.tables.ring_frames.unmap_from(self.manifest.ring_frames.end)
         self.manifest = manifest
+        if manifest.snapshot is None:
+            overlay_tail(self.root, self.tables, manifest)
         # What a live writer commits is what it wrote. Any other commit may have been copied in.
         if self._unchecked is None or not has_writer(self.root):
             self._unchecked = Unchecked(self.root, manifest.ring.end)
         self.settings = manifest.settings
         self.first, self.end = manifest.ring
         self.ring_limit = manifest.ring_limit
-        self.place(manifest.stored_from, manifest.rare)
+        self.frames_end = manifest.ring_frames.end
+        self.place(manifest.regions)
         self.journal.read_committed(manifest.journal_end)
+        self.labels.follow()
+        if manifest.version > 1:
+            self.labels.require()
+        self._update_takes()
         self.incidents = Incidents(
             self.settings,
             self._read_incidents(),
@@ -84,6 +105,14 @@ class Log:
         self.episode, self.step, self.events = -1, 0, 0
         self._note_last_row()
         self.reservoir = self._read_reservoir() if self.settings.retention == "reservoir" else None
+
+    def follow_labels(self) -> None:
+        if self.labels.follow():
+            self._update_takes()
+
+    def _update_takes(self) -> None:
+        if not self._takes.is_current(self.labels.records, self.journal.facts):
+            self._takes, self._view = Takes(self.labels.records, self.journal.facts), None
 
     def _check_parts_agree(self) -> None:
         incidents, rare = self.incidents.now, self.rare_span
@@ -127,11 +156,13 @@ class Log:
         reservoir.seen_end = self.stored_from
         return reservoir
 
-    def place(self, stored_from: int, rare: Span) -> None:
+    def place(self, regions: Regions) -> None:
         """Adopt a committed boundary between the regions, and let go of chunks outside them."""
-        self.stored_from, self.rare_span = stored_from, rare
-        self.tables.ring.map_only(stored_from, self.end)
-        self.tables.rare.map_only(*rare)
+        self.regions, self.stored_from, self.rare_span = regions, regions.stored_from, regions.rare
+        self.tables.ring.map_only(regions.stored_from, self.end)
+        self.tables.rare.map_only(*regions.rare)
+        self.tables.ring_frames.map_only(regions.frames_from, self.frames_end)
+        self.tables.rare_frames.map_only(*regions.rare_frames)
         self._placement = self._view = None
 
     def apply(self, settings: Settings) -> None:
@@ -165,7 +196,7 @@ class Log:
     def _take_rows(self, limit: int) -> None:
         ring, facts = self.tables.ring, self.journal.facts
         while self.end < limit:
-            wanted = min(limit, self.end + 1 + block_rows(ring.row_bytes))
+            wanted = min(limit, self.end + 1 + block_rows(self.schema.row_bytes))
             stop = ring.reachable_end(self.end, wanted)
             values = ring.read(self.end, stop)
             intact = checksums(values, facts.ids(np.arange(self.end, stop))) == values["checksum"]
@@ -173,11 +204,22 @@ class Log:
             intact &= values["provenance"] == facts.provenance_count - 1
             intact &= values["events"].astype(np.int64) >> len(facts.events) == 0
             count = len(intact) if intact.all() else int(intact.argmin())
+            if count and self.schema.encoded:
+                count, frames_ends = self._with_frames({k: v[:count] for k, v in values.items()})
             if count and values["flags"][count - 1] & FIRST:
                 count -= 1  # an episode exists only from its first transition on
             if not count:
                 return
+            if self.schema.encoded:
+                self.frames_end = max(self.frames_end, int(frames_ends[:count].max()))
             self.advance_many(*(values[name][:count] for name in ("episode", "step", "events")))
+
+    def _with_frames(self, rows: dict[str, Array]) -> tuple[int, Array]:
+        """Count the leading rows whose frames are intact, and say where each row's frames end."""
+        table, lengths = self.tables.ring_frames, frame_lengths(self.schema, rows)
+        table.reachable_end(self.frames_end, self.frames_end + int(lengths.sum()))
+        intact = have_frames(self.schema, rows, mapped_bytes(table.mapped))
+        return int(np.append(intact, False).argmin()), (rows[FRAME_STARTS] + lengths).max(1)
 
     def accept(self, record: Record, position: int) -> None:
         """Act on a journal record that is next in order."""
@@ -188,6 +230,7 @@ class Log:
             if record["bit"] >= len(self.journal.facts.events):
                 raise DamagedBufferError(f"a mark in {self.root} has an event with no name")
             self.incidents.trigger(self.end - 1, self.step, self.episode, 1 << record["bit"])
+        self._update_takes()
         self._view = None
 
     def advance(self, row: int, episode: int, step: int, events: int) -> None:
@@ -227,9 +270,12 @@ class Log:
         if self._view is not None:
             return self._view
         assert self._unchecked is not None
-        placement, ring = self._placement, self.tables.ring.mapped
-        if placement is None or placement.ring is not ring:
-            placement = Placement(ring, self.tables.rare.mapped, self.stored_from, self.rare_span)
+        placement, tables = self._placement, self.tables
+        ring, frames = tables.ring.mapped, tables.ring_frames.mapped
+        if placement is None or placement.ring is not ring or placement.ring_frames is not frames:
+            placement = Placement(
+                ring, tables.rare.mapped, frames, tables.rare_frames.mapped, self.regions
+            )
             self._placement = placement
         reservoir = self.reservoir
         if reservoir is not None:
@@ -244,6 +290,8 @@ class Log:
             *self._trim_ring(self.settings.capacity if reservoir is None else 0),
             self.growing,
             self._unchecked,
+            self._takes,
+            self.frames_end,
         )
         return self._view
 
@@ -265,6 +313,13 @@ class Log:
         self.first = first
         return first, self.end, recorded, capacity + excess
 
+    def sync(self, ends: Ends) -> None:
+        """Make what lies past the checkpoint durable in its own files."""
+        old, tables = self.manifest, self.tables
+        tables.journal.sync(old.journal_end, ends.journal)
+        tables.ring_frames.sync(old.ring_frames.end, ends.frames)
+        tables.ring.sync(old.ring.end, ends.ring)
+
     def as_manifest(self) -> Manifest:
         """Describe the present state. The caller places the incident table."""
         view = self.view()
@@ -280,9 +335,12 @@ class Log:
                 self.reservoir.threshold if self.reservoir else self.manifest.reservoir_threshold
             ),
             ring_limit=self.ring_limit,
+            ring_frames=Span(self.regions.frames_from, self.frames_end),
+            version=FORMAT_VERSION,
         )
 
     def close(self) -> None:
         for table in self.tables:
             table.close()
+        self.labels.close()
         self._view = self._placement = None

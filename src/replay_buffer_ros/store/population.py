@@ -4,7 +4,6 @@ Incidents are kept for ever and ordinary steps are not. So a protected transitio
 itself alone, and the ordinary ones that remain stand for all that were ever recorded.
 """
 
-from array import array
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -13,56 +12,13 @@ from typing import Any
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.store.format.journal import Facts, Provenance
-from replay_buffer_ros.store.format.schema import Array, Rows
+from replay_buffer_ros.store.filters import Filter
+from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.runs import FOREVER, Runs
 from replay_buffer_ros.store.view import View
 
 # Strata. CHOSEN holds the incidents of the classes that a sampler asked to see more often.
 ORDINARY, PROTECTED, CHOSEN = STRATA = range(3)
-
-
-def matches(values: Mapping[str, Any], where: Mapping[str, Any]) -> bool:
-    """Whether each key has the wanted value, or one of a list of them. 3 matches "3"."""
-    return all(
-        values.get(key) == wanted
-        or _spelling(values.get(key))
-        in map(_spelling, wanted if isinstance(wanted, list | tuple) else [wanted])
-        for key, wanted in where.items()
-    )
-
-
-def _spelling(value: object) -> str:
-    text = str(value)
-    return text.lower() if text in ("True", "False") else text  # as YAML and exports have them
-
-
-class Filter:
-    """The stretches of the log whose provenance is not wanted. It reads each record once."""
-
-    def __init__(self, where: Mapping[str, Any]) -> None:
-        self._where = where
-        self._read, self._last = 0, Provenance(0, 0, {})
-        self._turns = array("q")  # the row and the ordinal at which the verdict changes
-        self._edges: Rows = np.empty((4, 0), np.int64)
-
-    def rejected(self, facts: Facts) -> Rows:
-        """First rows, end rows, first ordinals, end ordinals: the same array until they change."""
-        if not self._where:
-            return self._edges
-        turns, known = self._turns, len(self._turns)
-        if self._read and facts.provenance_from(self._read - 1)[:1] != [self._last]:
-            del turns[:]  # a power loss took records back
-            self._read, known = 0, -1
-        for record in facts.provenance_from(self._read):
-            if matches(record.values, self._where) == bool(len(turns) % 4):
-                turns.extend((record.row, record.transitions))
-            self._last = record
-        self._read = facts.provenance_count
-        if len(turns) != known:
-            closed = np.append(np.array(turns, np.int64), np.full(len(turns) % 4, FOREVER))
-            self._edges = closed.reshape(-1, 4).T[[0, 2, 1, 3]]
-        return self._edges
 
 
 class Strata:
@@ -72,23 +28,22 @@ class Strata:
     """
 
     def __init__(self, view: View, where: Filter, chosen_events: Sequence[str] | None) -> None:
-        self._filter, self._rejected = where, where.rejected(view.facts)
+        self._filter, self._rejected = where, where.rejected(view)
         self._basis = self._basis_of(view)
-        # Each range is known in rows, and in ordinals: rows without the episodes' first ones.
-        gaps = [
-            (each["first"], each["at"], each["transitions"] - each["steps"], each["transitions"])
-            for each in view.facts.discarded
-        ]
-        edges = np.hstack((self._rejected, np.array(gaps, np.int64).reshape(-1, 4).T))
-        self.excluded = Runs.of(*edges[:2])
+        whole, by_event = self._rejected
+        self.excluded = whole.rows | by_event.rows
+        #: What came before a step is still its past, though it lacks the event.
+        self.excluded_before = whole.rows
         incidents = view.incidents.all
         offset = incidents["episode"] + 1
         # Over all history: the ordinals of the allowed transitions that are not protected.
         self.ordinary_ordinals = (
             Runs.span(0)
-            - Runs.of(*edges[2:])
+            - whole.ordinals
             - Runs.of(incidents["first"] - offset, incidents["end"] - offset)
         )
+        # Those of them that pass by their events, which evicted steps can no longer show.
+        self.passing_ordinals = self.ordinary_ordinals - by_event.ordinals
         names = view.facts.events
         wanted = sum(1 << bit for bit, name in enumerate(names) if name in (chosen_events or ()))
         picked = incidents[incidents["events"] & (-1 if chosen_events is None else wanted) != 0]
@@ -96,9 +51,11 @@ class Strata:
         retained = Runs.span(0) if view.reservoir is None else view.reservoir
         # A draw that meets an episode's first row is repeated, so most rows must be transitions.
         starts = incidents["first"][view.read("step", incidents["first"]) == 1]
-        starts = np.append(starts, [each["first"] for each in view.facts.discarded])
+        self.ordinary_rows = (
+            retained - Runs.of(starts - 1, starts) - view.incidents.runs - whole.rows
+        )
         self.runs = (
-            retained - Runs.of(starts - 1, starts) - view.incidents.runs - self.excluded,
+            self.ordinary_rows - by_event.rows,
             view.incidents.runs - chosen - self.excluded,
             chosen - self.excluded,
         )
@@ -108,18 +65,17 @@ class Strata:
         """Count only one period, given in rows and in ordinals, and use only part of it."""
         ordinary, protected, chosen = self.runs
         self.runs = (ordinary & rows, protected & rows, chosen & rows)
+        self.ordinary_rows &= rows
         self.ordinary_ordinals &= ordinals
+        self.passing_ordinals &= ordinals
         self.excluded |= Runs.span(0) - used
 
     def _basis_of(self, view: View) -> tuple[object, ...]:
         facts = view.facts
-        return (
-            view.incidents, view.reservoir, facts.sessions, facts.events, facts.discarded,
-            facts.rewards,
-        )  # fmt: skip
+        return view.incidents, view.reservoir, facts.sessions, facts.events, facts.rewards
 
     def fits(self, view: View) -> bool:
-        is_same = self._filter.rejected(view.facts) is self._rejected
+        is_same = self._filter.rejected(view) is self._rejected
         return is_same and self._basis == self._basis_of(view)
 
 
@@ -129,13 +85,16 @@ class Population:
         self.strata = strata
         self.stratum_rows: tuple[Runs, ...] = strata.runs
         ordinary, protected, chosen = strata.runs
-        ordinals = strata.ordinary_ordinals
-        ever = ordinals.rank(view.recorded)
-        held = (
-            ever - ordinals.rank(view.recorded - view.in_ring)
-            if view.reservoir is None
-            else ordinary.size
-        )
+        ordinals, passing = strata.ordinary_ordinals, strata.passing_ordinals
+        ever, evicted = ordinals.rank(view.recorded), view.recorded - view.in_ring
+        if view.reservoir is not None:
+            held, candidates = ordinary.size, strata.ordinary_rows.size
+        else:
+            held = candidates = ever - ordinals.rank(evicted)
+            if passing is not ordinals:
+                held = passing.rank(view.recorded) - passing.rank(evicted)
+        if held < candidates:  # evicted steps are taken to have had the events as often
+            ever = round(ever * held / candidates)
         #: Transitions held in each stratum, and how many recorded ones they stand for.
         self.counts = (
             held,

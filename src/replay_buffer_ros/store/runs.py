@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replay_buffer_ros.store.format.schema import Array, Rows
+from replay_buffer_ros.store.format.field import Array, Rows
 
 FOREVER = 1 << 62
 
@@ -74,7 +74,9 @@ class Runs:
 
     def members(self, low: int = 0, high: int = FOREVER) -> Rows:
         """Return the members whose rank is in [low, high)."""
-        ranks = np.arange(low, min(high, self.size))
+        return self.at(np.arange(low, min(high, self.size)))
+
+    def at(self, ranks: Rows) -> Rows:
         run = self.ranks.searchsorted(ranks, "right") - 1
         members: Rows = ranks + (self.starts[run] - self.ranks[run])
         return members

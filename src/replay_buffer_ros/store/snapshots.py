@@ -20,6 +20,8 @@ from replay_buffer_ros.store.committer import append_incidents
 from replay_buffer_ros.store.format import metadata
 from replay_buffer_ros.store.format.layout import SNAPSHOTS, SPARE_ROOT, Tables
 from replay_buffer_ros.store.format.manifest import Span, read_manifest
+from replay_buffer_ros.store.format.tail import Ends
+from replay_buffer_ros.store.labels.file import write_labels
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.tables.column import Column
@@ -51,6 +53,8 @@ def content_hash(view: View) -> str:
         view.schema.to_json(), view.recorded, facts.events, list(facts.marks), facts.discarded,
         [(record.row, record.values) for record in facts.provenance],
     ]  # fmt: skip
+    if view.takes.records or facts.resumed:  # so that the hashes of version 1 hold
+        described += [sorted(view.takes.labels.items()), facts.resumed]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
     for runs in (view.retained, view.protected):
         digest.update(runs.edges.tobytes())
@@ -116,21 +120,27 @@ def _exclusively(directory: Path) -> Iterator[None]:
 def _write(log: Log, directory: Path, name: str) -> dict[str, Any]:
     view, manifest = log.view(), log.as_manifest()
     # Recovery must never roll back, and then overwrite, a chunk that a snapshot shares.
-    log.tables.journal.sync(log.manifest.journal_end, manifest.journal_end)
-    for column in log.tables.ring.columns.values():
-        for number in column.mapped.numbers(log.manifest.ring.end, view.end):
-            with suppress(FileNotFoundError):  # evicted already, so committed
-                column.sync(number * column.chunk_rows, number * column.chunk_rows + 1)
+    for table, old, end in zip(
+        (log.tables.ring, log.tables.journal, log.tables.ring_frames),
+        Ends.of(log.manifest), Ends.of(manifest), strict=True,
+    ):  # fmt: skip
+        for column in table.columns.values():
+            for number in column.mapped.numbers(old, end):
+                with suppress(FileNotFoundError):  # evicted already, so committed
+                    column.sync(number * column.chunk_rows, number * column.chunk_rows + 1)
     directory.mkdir()
     copies = Tables.at(directory, manifest)
     for table, copy, span in (
         (log.tables.ring, copies.ring, Span(manifest.stored_from, view.end)),
         (log.tables.rare, copies.rare, manifest.rare),
         (log.tables.journal, copies.journal, Span(0, manifest.journal_end)),
+        (log.tables.ring_frames, copies.ring_frames, manifest.ring_frames),
+        (log.tables.rare_frames, copies.rare_frames, manifest.rare_frames),
     ):
         copy.create(span.end)
         for column_name, column in table.columns.items():
             _share(column, copy.columns[column_name], span)
+    write_labels(directory, view.takes.records)
     copies.incidents.create(len(view.incidents.closed))
     incidents = append_incidents(copies.incidents, Span(), view.incidents.closed)
     copies.incidents.close()
@@ -149,7 +159,7 @@ def _write(log: Log, directory: Path, name: str) -> dict[str, Any]:
 
 def _share(column: Column, copy: Column, span: Span) -> None:
     for number, _, high in column.mapped.pieces(*span):
-        if high == column.chunk_rows:
+        if high == column.chunk_rows and number not in column.in_memory:
             # Copied instead if it was just evicted, or the file system has no hard links.
             with suppress(OSError):
                 os.link(column.chunk_path(number), copy.chunk_path(number))

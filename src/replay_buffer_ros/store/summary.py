@@ -26,7 +26,7 @@ def summarise(view: View) -> dict[str, Any]:
         "incidents": len(incidents.all),
         "protected_transitions": view.protected.size,
         "recorded_transitions": view.recorded,
-        "discarded_episodes": sum(each.get("episodes", 1) for each in facts.discarded),
+        "discarded_episodes": view.takes.discarded.size,
         "incidents_by_event": _by_event(view, zip(masks.tolist(), sizes.tolist(), strict=True)),
         "evicted_incidents_by_event": _by_event(view, incidents.evicted.items()),
         "dropped_steps": dict(dropped),

@@ -11,6 +11,7 @@ from replay_buffer_ros.store.format import metadata
 from replay_buffer_ros.store.format.layout import SNAPSHOTS
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.snapshots import content_hash, snapshot_names
+from replay_buffer_ros.store.tables.frames import have_frames, mapped_bytes
 from replay_buffer_ros.store.tables.table import Table, block_rows, checksums
 
 
@@ -29,8 +30,8 @@ def _problems(log: Log) -> Iterator[str]:
     view = log.view()
     for table in log.tables:
         yield from _metadata_problems(table)
-    yield from _row_problems(log, log.tables.ring, log.stored_from, log.end)
-    yield from _row_problems(log, log.tables.rare, *log.rare_span)
+    yield from _row_problems(log, log.tables.ring, log.tables.ring_frames, log.stored_from, log.end)
+    yield from _row_problems(log, log.tables.rare, log.tables.rare_frames, *log.rare_span)
     for rows in view.kept.with_predecessors().blocks(1 << 20):
         view.read("valid", rows)  # raises if the rare region lacks one
     if log.manifest.snapshot and log.manifest.snapshot["hash"] != content_hash(view):
@@ -52,13 +53,14 @@ def _metadata_problems(table: Table) -> Iterator[str]:
             yield f"{path} is missing or damaged, so other Zarr readers cannot open that array"
 
 
-def _row_problems(log: Log, table: Table, first: int, end: int) -> Iterator[str]:
+def _row_problems(log: Log, table: Table, frames: Table, first: int, end: int) -> Iterator[str]:
     count, example = 0, 0
     for start in range(first, end, size := block_rows(table.row_bytes)):
         positions = np.arange(start, min(start + size, end))
         values = table.read(start, start + len(positions))
         ids = log.journal.facts.ids(values.get("row", positions))
         wrong = (checksums(values, ids) != values["checksum"]) | (values["valid"].view("u1") != 1)
+        wrong |= ~have_frames(log.schema, values, mapped_bytes(frames.mapped))
         if wrong.any() and not count:
             example = positions[wrong][0]
         count += int(wrong.sum())

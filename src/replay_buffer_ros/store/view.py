@@ -1,17 +1,22 @@
 """One consistent version of a buffer. It stays readable whatever the writer does next."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from replay_buffer_ros.cores import on_all_cores
 from replay_buffer_ros.errors import DamagedBufferError
+from replay_buffer_ros.store.format.camera import Bytes, Camera
+from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.format.journal import Facts
-from replay_buffer_ros.store.format.manifest import Span
-from replay_buffer_ros.store.format.schema import FIRST, TERMINATED, TRUNCATED, Array, Rows, Schema
+from replay_buffer_ros.store.format.manifest import Regions
+from replay_buffer_ros.store.format.schema import FIRST, FRAME_STARTS, TERMINATED, TRUNCATED, Schema
+from replay_buffer_ros.store.labels.takes import Takes
 from replay_buffer_ros.store.retention.incidents import IncidentList
 from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store.tables.frames import mapped_bytes, read_frame
 from replay_buffer_ros.store.tables.table import MappedTable
 from replay_buffer_ros.store.unchecked import Unchecked
 
@@ -22,11 +27,16 @@ class Placement:
 
     ring: MappedTable
     rare: MappedTable
-    stored_from: int
-    rare_span: Span
+    ring_frames: MappedTable
+    rare_frames: MappedTable
+    regions: Regions
+
+    @property
+    def stored_from(self) -> int:
+        return self.regions.stored_from
 
     def read(self, column: str, rows: Rows) -> Array:
-        """Copy out a column's values at kept rows."""
+        """Copy out a column's values at kept rows, as they are stored."""
         if (rows[1:] < rows[:-1]).any():  # in order, each chunk is visited once
             order = rows.argsort()
             values = self.read(column, rows[order])
@@ -41,7 +51,7 @@ class Placement:
     def _rare_positions(self, rows: Rows) -> Rows:
         index = self.rare["row"]
         positions = np.full(len(rows), -1)
-        for number, low, high in index.pieces(*self.rare_span):
+        for number, low, high in index.pieces(*self.regions.rare):
             stored = index.chunks[number][low:high]
             start, stop = rows.searchsorted((stored.item(0), stored.item(-1) + 1))
             if start < stop:
@@ -68,6 +78,23 @@ class View:
     in_ring: int
     growing: bool  # whether the last episode may still go on
     unchecked: Unchecked
+    takes: Takes
+    frames_end: int  # of the ring's frames, in bytes
+
+    @property
+    def episodes(self) -> int:
+        """Ever begun."""
+        return self.end - self.recorded
+
+    @property
+    def stored_count(self) -> int:
+        """Rows in both regions' arrays."""
+        return self.end - self.placement.stored_from + self.placement.regions.rare.size
+
+    @property
+    def stored(self) -> Runs:
+        """The rows that can be read: those that are needed, and all in the ring's arrays."""
+        return self.kept.with_predecessors() | Runs.span(self.placement.stored_from, self.end)
 
     @property
     def protected(self) -> Runs:
@@ -103,7 +130,42 @@ class View:
         return Runs(clips.edges[whole.repeat(2)])
 
     def read(self, column: str, rows: Rows) -> Array:
-        return self.placement.read(column, rows)
+        """Copy out a column's values at kept rows. Frames come decoded."""
+        if (camera := self.schema.encoded.get(column)) is None:
+            return self.placement.read(column, rows)
+        pixels = np.empty((len(rows), *camera.shape), camera.dtype)
+        found = zip(self.facts.ids(rows).tolist(), self.frames(column, rows), strict=True)
+        decode_frames([StoredFrame(column, id_, camera, data) for id_, data in found], pixels)
+        return pixels
+
+    def read_stored(self, rows: Rows) -> dict[str, Array]:
+        """Every column, as the rows' checksums cover it."""
+        return {name: self.placement.read(name, rows) for name in self.schema.columns}
+
+    def frames(self, column: str, rows: Rows) -> list[Bytes]:
+        """A column's bytes at each of the kept rows. Encoded frames pass their hash."""
+        if column not in self.schema.encoded and len(rows):
+            return [
+                each.data for each in self.read(column, rows).reshape(len(rows), -1).view(np.uint8)
+            ]
+        frames = self.frames_if_intact(column, rows) if len(rows) else []
+        for at in (at for at, frame in enumerate(frames) if frame is None):
+            raise DamagedBufferError(
+                f"the frame of {column} with id {self.facts.ids(rows)[at]} in "
+                f"{self.unchecked.root} fails its hash: the buffer is damaged, or was copied while "
+                "it was recorded"
+            )
+        return list(filter(None, frames))
+
+    def frames_if_intact(self, column: str, rows: Rows) -> list[Bytes | None]:
+        placement = self.placement
+        starts = placement.read(FRAME_STARTS, rows)[:, [*self.schema.encoded].index(column)]
+        sources = mapped_bytes(placement.ring_frames), mapped_bytes(placement.rare_frames)
+        places = (rows < placement.stored_from, starts, placement.read(column, rows))
+        return [
+            read_frame(sources[is_rare], start, *reference)
+            for is_rare, start, reference in zip(*(each.tolist() for each in places), strict=True)
+        ]
 
     def check(self, rows: Rows, before: int = 1, after: int = 1) -> None:
         """Call this before handing out transitions, with the rows around them that are read too."""
@@ -142,3 +204,23 @@ class View:
                 events[more] |= (1 << bits[at[more]]).astype(events.dtype)
                 at += 1
         return events
+
+
+class StoredFrame(NamedTuple):
+    name: str
+    id: int  # of the transition that led to it
+    camera: Camera
+    data: Bytes
+
+
+def decode_frames(frames: Sequence[StoredFrame], outs: Sequence[Array] | Array) -> None:
+    def decode(at: int) -> None:
+        name, id_, camera, data = frames[at]
+        try:
+            camera.decode(data, outs[at])
+        except ValueError as error:
+            raise DamagedBufferError(
+                f"the frame of {name} with id {id_} cannot be decoded: {error}"
+            ) from None
+
+    on_all_cores(decode, range(len(frames)))

@@ -9,6 +9,7 @@ from replay_buffer_ros.bags.drafting.survey import TopicSurvey
 from replay_buffer_ros.config.field_paths import FieldPath, field_names
 from replay_buffer_ros.config.signals import Signal
 from replay_buffer_ros.errors import UnusableError
+from replay_buffer_ros.signals.compressed import plain_jpeg
 from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.signals.fields import IMU_PARTS, numbers, unmeasured, value_fields
 from replay_buffer_ros.signals.message import Message
@@ -38,7 +39,7 @@ _TIMES = re.compile(r"(^|_)(time_?stamp|stamp|seq)(_|$)|^time(_[a-z_]*(ms|us|use
 def signal_of(topic: TopicSurvey) -> dict[str, Any]:
     values: dict[str, Any] = {"topic": topic.name}
     if topic.kind in IMAGES:
-        return values | {"resize": [84, 84]}
+        return values
     if topic.kind == "PointCloud2":
         return values | {"points": 1024}
     joints = list(topic.joints) if topic.kind.startswith("Joint") else []
@@ -116,7 +117,20 @@ def read_samples(topic: TopicSurvey) -> dict[int, Any]:
 def observation_of(topic: TopicSurvey) -> dict[str, Any]:
     # Long enough for this topic's usual hiccups, too short to bridge a dropout.
     age = max(2.5 * topic.interval, min(1.5 * topic.long_interval, 0.5), 2.5 / RATE)
-    return signal_of(topic) | {"max_age": round(float(age), 2)}
+    return signal_of(topic) | {"store": _store(topic), "max_age": round(float(age), 2)}
+
+
+def _store(topic: TopicSurvey) -> str | None:
+    """JPEG for pictures and lossless for measurements. A JPEG that is sent needs no key."""
+    if topic.kind not in IMAGES:
+        return None
+    if topic.kind == "CompressedImage" and all(map(plain_jpeg, topic.contents)):
+        return None
+    images = read_samples(topic).values()
+    is_picture = all(each.dtype == np.uint8 and each.shape[2:] in ((), (3,)) for each in images)
+    # 8UC1 and the like say only that they are numbers, as a mask's are.
+    is_generic = re.match(r"\d", getattr(topic.contents[0], "encoding", ""))
+    return "jpeg" if is_picture and not is_generic else "lossless"
 
 
 def action_of(topic: TopicSurvey) -> dict[str, Any]:

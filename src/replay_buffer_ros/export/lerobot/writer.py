@@ -26,7 +26,7 @@ from replay_buffer_ros.export.rows import SPLITS, arrow_column, frame_columns
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Source
 from replay_buffer_ros.paths import PathLike
-from replay_buffer_ros.store import Array, Runs
+from replay_buffer_ros.store import Array, Described, Key, Runs
 
 _INFO = "meta/info.json"
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -99,7 +99,7 @@ class _Writer:
             chosen = source.held_out(source.clips.starts) == SPLITS.index(split)
             clips = Runs.of(source.clips.starts[chosen], source.clips.ends[chosen])
             # An episode must lie in one file.
-            files = clips.ranks[:-1] // max(1, (_FILE_MB << 20) // source.view.schema.row_bytes)
+            files = clips.ranks[:-1] // max(1, (_FILE_MB << 20) // source.view.schema.decoded_bytes)
             for edges in np.split(clips.edges, 2 * np.flatnonzero(np.diff(files)) + 2):
                 if len(edges):
                     self._add_file(source, Runs(edges))
@@ -151,14 +151,14 @@ class _Writer:
         self, source: Source, clips: Runs, tasks: list[list[str]]
     ) -> Iterator[dict[str, Array]]:
         """Yield the features of `clips`, and note each one's tasks in `tasks` on the way."""
-        records = source.view.facts.provenance
         for rows in source.blocks(clips):
             clip = clips.starts.searchsorted(rows, "right") - 1
-            frame, record = rows - clips.starts[clip], source.view.read("provenance", rows)
+            frame, described = rows - clips.starts[clip], Described(source.view, rows)
+            record, texts = described.index, described.values(Key.parse("task"))
             changes = np.flatnonzero(np.diff(clip, prepend=-1) | np.diff(record, prepend=-1))
             indices = []
             for at in changes:
-                text = as_text(records[record[at]].values.get("task")) or self._default_task
+                text = as_text(texts[record[at]]) or self._default_task
                 indices.append(self._tasks.setdefault(text, len(self._tasks)))
                 if text not in tasks[clip[at]]:
                     tasks[clip[at]].append(text)

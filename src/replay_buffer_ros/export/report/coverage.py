@@ -29,7 +29,7 @@ class _Bins(NamedTuple):
 
 def coverage(population: Population, signals: Signals) -> Coverage:
     view, shown = population.view, [*signals.observations, signals.action]
-    row_bytes = sum(view.schema.columns[signal.column].nbytes for signal in shown)
+    row_bytes = sum(view.schema.values[signal.column].nbytes for signal in shown)
     rows = _sample(population, max(min(_MAX_STEPS, _MAX_BYTES // row_bytes), 100))
     found = Coverage(len(rows), [], [])
     if not len(rows):

@@ -42,7 +42,7 @@ class ShownColumn:
         return dict(zip(("highest", "lowest"), np.hstack(extremes), strict=True))
 
     def _blocks(self, view: View, rows: Rows) -> Iterator[Array]:
-        size = block_rows(view.schema.columns[self.column].nbytes)
+        size = block_rows(view.schema.values[self.column].nbytes)
         for start in range(0, len(rows), size):
             yield view.read(self.column, rows[start : start + size]).reshape(-1, self.size)
 
@@ -83,7 +83,7 @@ def channel_axis(field: Field) -> int | None:
 
 
 def _signal(schema: Schema, name: str, column: str) -> ShownColumn:
-    size = math.prod(schema.columns[column].shape)
+    size = math.prod(schema.values[column].shape)
     components = np.linspace(0, size - 1, min(size, MAX_COMPONENTS)).round().astype(np.int64)
     names = _recorded_names(schema, column)
     if size == 1:

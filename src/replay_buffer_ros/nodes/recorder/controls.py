@@ -13,12 +13,13 @@ from std_srvs.srv import Trigger
 
 from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError
+from replay_buffer_ros.nodes.interfaces import Label as LabelTakes
 from replay_buffer_ros.nodes.interfaces import Named, SetProvenance, describe
 from replay_buffer_ros.nodes.runtime import SERVICE_QOS
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.steps.arrival import Arrivals
 from replay_buffer_ros.steps.items import Control, Label, Verb
-from replay_buffer_ros.store import ReplayBuffer
+from replay_buffer_ros.store import ReplayBuffer, label_by_text
 
 _MAX_VALUE_LENGTH = 1000
 _MAX_LABELS = 64  # so that together they fit in a journal record
@@ -63,6 +64,7 @@ class ControlServices:
             "pause": (Trigger, lambda _: self._send("pause")),
             "resume": (Trigger, self._resume),
             "mark": (Named, self._mark),
+            "label": (LabelTakes, self._label),
             "set_provenance": (SetProvenance, self._set_provenance),
             "snapshot": (Named, self._snapshot),
         }
@@ -150,6 +152,14 @@ class ControlServices:
         if self._recorder.buffer is not None:  # a refusal now is better than a lost mark
             self._recorder.buffer.declare_events([name])
         return self._send("mark", name)
+
+    def _label(self, request: Any) -> Reply:
+        pairs = [text.partition("=") for text in request.labels]
+        for name in (name for name, equals, _ in pairs if not equals):
+            raise InvalidInputError(f"{name!r} is not NAME=VALUE")
+        buffer, values = self._buffer(), [(name, value) for name, _, value in pairs]
+        self._commits.submit(buffer.commit)  # or a power loss could take the episode from its label
+        return self._commits.submit(label_by_text, buffer, request.episodes, values)
 
     def _set_provenance(self, request: Any) -> str:
         key = check_name("provenance", request.key)

@@ -20,6 +20,7 @@ from replay_buffer_ros.nodes.runtime import LARGE_REPLY_BYTES, LARGE_SAMPLE
 from replay_buffer_ros.nodes.service.caller import Caller
 from replay_buffer_ros.nodes.service.local_access import LocalAccess
 from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
+from replay_buffer_ros.sampling.frames.packing import Unpacker
 from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.native import random_state
 from replay_buffer_ros.sampling.select.selection import checked_priorities
@@ -70,16 +71,18 @@ class ReplayClient(BatchSource):
             "client": uuid.uuid4().hex if name is None else "",
             "buffers": [f"live@{snapshot}"] if snapshot else list(buffers),
             "options": asdict(self.options),
+            "packed": True,
         }
         self._sampler = json.dumps(plain_json("the options", description))
         self._timeout = check_number("timeout", timeout, 0.001)
         self._identity = "" if local else _REMOTE
         self._local: LocalAccess | None = None
+        self._unpacker = Unpacker(self.options)
         self._sample_bytes = 0  # in the last reply
         self._request_ids = random.Random()
         # Kept here, so that neither other clients nor a restart of the node change the draws.
         self._random_state = int(random_state(self.options.seed)[0])
-        self._drawing = threading.Lock()
+        self._drawing, self._decoding = threading.Lock(), threading.Lock()
         self._has_own_sampler = False
         self._is_unnamed = name is None
         place = () if node is None else (node.get_namespace(), node.context.get_domain_id())
@@ -104,7 +107,8 @@ class ReplayClient(BatchSource):
 
     def _gather(self, local: LocalAccess, reply: Batch) -> Batch | None:
         try:
-            return local.gather(reply)
+            with self._decoding:
+                return local.gather(reply)
         except InvalidInputError:
             raise
         except (ReplayBufferError, OSError):  # the files have gone from under us
@@ -132,7 +136,8 @@ class ReplayClient(BatchSource):
         batch = interfaces.read_message(response.batch)
         if "id" in batch:
             self._sample_bytes = len(response.batch.data) // len(batch["id"])
-        return batch
+        with self._decoding:
+            return self._unpacker.unpack(batch)
 
     def _fetch_statistics(self) -> Batch:
         return self._sample(interfaces.Sample.Request(statistics=True), _REMOTE)

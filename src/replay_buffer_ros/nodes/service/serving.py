@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from replay_buffer_ros.store import MAX_BUFFERS, ReplayBuffer
 MAX_REPLY_BATCHES = 1 << 16
 MAX_REPLY_BYTES = 256 << 20
 MAX_SAMPLERS = 32
+_CACHE_BYTES = 32 << 20  # for each sampler; ReplayClient decodes in its own process
 _MAX_SAMPLER_TEXT = 256 << 10
 _RECENT_REQUESTS = 100
 _RETRY_S = 15  # for which a reply is kept
@@ -69,13 +70,13 @@ class Samplers:
             self._save(served)
 
     def _create(self, text: str) -> _Served:
-        name, labels, options = _parse_description(text)
+        name, labels, options, packing = _parse_description(text)
         opened = {label: self._open_buffer(label) for label in dict.fromkeys(labels)}
         buffers = [opened[label] for label in labels]
         for namesake in self._samplers.values():
             if namesake.name == name:  # a learner that changed an option keeps its priorities
                 self._save(namesake)
-        engine = Engine(buffers, options, name)
+        engine = Engine(buffers, replace(options, cache_bytes=_CACHE_BYTES), name, packing)
         return _Served(name, engine, identity(buffers))
 
     def _sample(self, request: Any, response: Any) -> Any:
@@ -180,19 +181,27 @@ def _would_lose(served: _Served) -> bool:
     return bool(options.updates_per_step or (options.prioritized and served.name is None))
 
 
-def _parse_description(text: str) -> tuple[str | None, list[str], Options]:
-    """Return a sampler's name, the labels of its buffers, and its options."""
+def _parse_description(text: str) -> tuple[str | None, list[str], Options, bool]:
+    """Return a sampler's name, its buffers' labels, its options, and if it takes packed frames."""
     check_count("the length of the sampler's description", len(text), most=_MAX_SAMPLER_TEXT)
-    defaults: dict[str, Any] = {"name": "default", "client": "", "buffers": [LIVE], "options": {}}
+    defaults: dict[str, Any] = {
+        "name": "default",
+        "client": "",
+        "buffers": [LIVE],
+        "options": {},
+        "packed": False,
+    }
     try:
         given = defaults | json.loads(text or "{}")
     except (ValueError, TypeError, RecursionError) as error:
         raise InvalidInputError(f"the sampler is not described in JSON: {error}") from None
     for key in given:
         check_choice("key in the sampler's description", key, defaults)
-    check_form("sampler", given, {"buffers": list, "options": dict})
+    check_form("sampler", given, {"buffers": list, "options": dict, "packed": bool})
     check_count("the number of buffers", len(given["buffers"]), 1, MAX_BUFFERS)
-    return given["name"], list(map(str, given["buffers"])), Options.parse(given["options"])
+    if (options := Options.parse(given["options"])).encoded and not given["packed"]:
+        raise InvalidInputError("a message carries encoded frames only if they are packed")
+    return given["name"], list(map(str, given["buffers"])), options, given["packed"]
 
 
 def _reporting(handler: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -23,7 +23,7 @@ def column_numbers(schema: Schema) -> dict[str, int]:
 def address_table(schema: Schema, placement: Placement) -> Array:
     """The table is valid for as long as the caller keeps `placement` alive."""
     names = column_numbers(schema)
-    entries = [placement.stored_from, *placement.rare_span]
+    entries = [placement.stored_from, *placement.regions.rare]
     addresses: list[int] = []
     for name in names:
         for region in (placement.ring, placement.rare):

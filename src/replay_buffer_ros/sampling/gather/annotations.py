@@ -1,4 +1,4 @@
-"""The columns that come on request and are not plain copies: events, `rare` and provenance."""
+"""The columns that come on request and are not plain copies: events, `rare`, provenance, labels."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,20 @@ import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.sampling.gather.plan import STORED_COLUMNS
-from replay_buffer_ros.sampling.gather.provenance import ProvenanceColumn
+from replay_buffer_ros.sampling.gather.provenance import ValueColumn
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.source import SampledBuffer
-from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Runs, Schema, View, bits_of
+from replay_buffer_ros.store import (
+    BUFFER_SHIFT,
+    ROW_MASK,
+    Array,
+    Key,
+    Rows,
+    Runs,
+    Schema,
+    View,
+    bits_of,
+)
 
 
 def split_columns(schema: Schema, options: Options) -> tuple[list[str], list[str]]:
@@ -23,7 +33,7 @@ def split_columns(schema: Schema, options: Options) -> tuple[list[str], list[str
 class Annotations:
     def __init__(self, sources: Sequence[SampledBuffer], names: Sequence[str]) -> None:
         self._sources, self._names = sources, names
-        self._provenance: dict[str, ProvenanceColumn] = {}
+        self._provenance: dict[str, ValueColumn] = {}
 
     def columns(self, ids: Rows, lasts: Rows, max_bytes: int) -> dict[str, Array]:
         """Events are those of rows `ids` to `lasts`; the rest describe the first. Padding is 0."""
@@ -55,15 +65,16 @@ class Annotations:
                     events[event][mine] = bits >> bit & 1
         return columns
 
-    def _provenance_column(self, name: str, views: list[View]) -> ProvenanceColumn:
+    def _provenance_column(self, name: str, views: list[View]) -> ValueColumn:
         if name not in self._provenance:
-            key = name.removeprefix("provenance.")
+            key = Key.parse(name)
             known = {each for view in views for each in view.facts.provenance_keys}
-            if key not in known:
+            known |= {each for view in views for each in view.takes.keys if key.in_labels}
+            if key.in_provenance and key.name not in known:  # a label may still be given
                 known |= {"events", "rare", *STORED_COLUMNS}
                 known |= {f"extra.{extra}" for extra in views[0].schema.extras}
-                raise InvalidInputError(f"unknown column {name!r}; {suggest(key, known)}")
-            self._provenance[name] = ProvenanceColumn(key, len(views))
+                raise InvalidInputError(f"unknown column {name!r}; {suggest(key.name, known)}")
+            self._provenance[name] = ValueColumn(key, len(views))
         return self._provenance[name]
 
 

@@ -8,15 +8,17 @@ import numpy as np
 
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.sampling.frames.lookup import FrameLookup
 from replay_buffer_ros.sampling.gather.annotations import Annotations, split_columns
 from replay_buffer_ros.sampling.gather.kernel import NO_LIMITS, NO_MOVES, gather
 from replay_buffer_ros.sampling.gather.paging import Paging
 from replay_buffer_ros.sampling.gather.plan import BatchLayout
 from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.schemas import decoded_names
 from replay_buffer_ros.sampling.select.selection import Draw
 from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.sampling.transforms.windows import extents
-from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema, differences
+from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema
 
 Batch: TypeAlias = dict[str, Array]
 
@@ -28,13 +30,15 @@ _STEP_SCRATCH = 128  # bytes of ids, places, limits and moves while a step is ga
 class Gatherer:
     """With `relabel`, the n steps stay apart on an axis of their own, for `relabel` to fold."""
 
-    def __init__(self, sources: Sequence[SampledBuffer], options: Options) -> None:
+    def __init__(self, sources: Sequence[SampledBuffer], options: Options, packing: bool) -> None:
         self._sources = sources
         self._options = options
-        self._schema = schema = _common_schema(sources)
+        self._schema = schema = sources[0].schema
         stored, others = split_columns(schema, options)
         self._annotations = Annotations(sources, others) if others else None
-        self._plan = BatchLayout(schema, options, stored)
+        decoded = decoded_names([each.buffer for each in sources], schema)
+        self._frames = FrameLookup(sources, decoded, options, packing) if decoded else None
+        self._plan = BatchLayout(schema, options, stored, decoded)
         self._n_step = 1 if options.relabel else options.n_step
         self._horizon = max(self._n_step, options.action_chunk or 1)
         self._stack = options.frame_stack or 1
@@ -52,7 +56,9 @@ class Gatherer:
         """The size of one sample, or of one step of an episode."""
         options = self._options
         steps = (options.sequence_length or 1) * (options.n_step if options.relabel else 1)
-        return self._plan.sample_bytes * steps
+        return (
+            self._plan.sample_bytes + (self._frames.sample_bytes if self._frames else 0)
+        ) * steps
 
     def gather(self, selection: Draw, max_bytes: int = MAX_BATCH_BYTES) -> Batch:
         ids, options = selection.ids, self._options
@@ -99,6 +105,8 @@ class Gatherer:
         arrays = np.ndarray((), record, out)
         for name in names:
             batch[name] = arrays[name]
+        if self._frames:
+            self._frames.complete(batch, flat, moves)
         if self._annotations:
             lasts = flat & ROW_MASK
             if self._n_step > 1:
@@ -167,16 +175,6 @@ class Gatherer:
 
 def too_large(nbytes: int, limit: int) -> InvalidInputError:
     return InvalidInputError(f"the request is for {nbytes:,} bytes, over the limit of {limit:,}")
-
-
-def _common_schema(sources: Sequence[SampledBuffer]) -> Schema:
-    first = sources[0].buffer
-    for other in (source.buffer for source in sources[1:]):
-        # Topics may differ between robots, so definitions are not compared.
-        ours, theirs = (each.schema.to_json() | {"definitions": None} for each in (first, other))
-        if changed := differences(ours, theirs):
-            raise InvalidInputError(f"{first.path} and {other.path} differ: {'; '.join(changed)}")
-    return first.schema
 
 
 def _check_goals(schema: Schema, options: Options) -> None:

@@ -21,6 +21,7 @@ from replay_buffer_ros.store import FIRST, ROW_MASK, TERMINATED, TRUNCATED, Arra
 # The row that a window is placed by: the observation's, the transition's, or the n-th step's.
 BEFORE, AT, LAST = range(3)
 MASK = -1  # in place of a column: write whether each row of the window exists
+ROWS = -2  # likewise: write the number of each row plus 1, or 0 for padding
 NO_LIMITS: Rows = np.empty((2, 0), np.int64)
 NO_MOVES: Rows = np.empty((0, 2, 2), np.int64)
 
@@ -92,7 +93,7 @@ def gather(
     for task in tasks:
         values = sources[: count * task[_LENGTH]]
         _find_values(table, task, rows, places, steps, limits, repeat_edges, values)
-        if from_disk and task[_COLUMN] != MASK:
+        if from_disk and task[_COLUMN] >= 0:
             stored_bytes = task[_HEIGHT] * task[_WIDTH] * task[_PIXEL_BYTES] or task[_VALUE_BYTES]
             for value in values[values != 0]:
                 request_pages(value, stored_bytes)
@@ -103,6 +104,8 @@ def gather(
             start = task[_OFFSET] + first * task[_LENGTH]
             for i in range(len(values)):
                 out[start + i] = values[i]
+        elif task[_COLUMN] == ROWS:
+            copy_bytes(target, np.int64(values.ctypes.data), 8 * len(values))
         elif task[_HEIGHT]:
             _copy_images(task, values, moves, target)
         else:
@@ -123,6 +126,20 @@ def gather(
     returns = out[outcome_offsets[0] + 4 * first :][: 4 * count].view(np.float32)
     discounts = out[outcome_offsets[1] + 4 * first :][: 4 * count].view(np.float32)
     n_step_returns(rewards, steps, terminated, gamma, returns, discounts)
+
+
+@kernel
+def copy_frames(task: Rows, sources: Rows, moves: Rows, target: int) -> None:
+    """Copy from addresses. One that is 0 is padding, and one may be its own target."""
+    if task[_HEIGHT]:
+        _copy_images(task, sources, moves, target)
+        return
+    size = task[_VALUE_BYTES]
+    for i in range(len(sources)):
+        if not sources[i]:
+            zero_bytes(target + i * size, size)
+        elif sources[i] != target + i * size:
+            copy_bytes(target + i * size, sources[i], size)
 
 
 @inline
@@ -163,7 +180,8 @@ def _find_values(
             if steps[i] and column == MASK:
                 found = int(nearest == wanted)
             elif steps[i] and (nearest == wanted or repeat_edges):
-                found = address(table, column, neighbour(table, row, places[i], nearest))
+                place = neighbour(table, row, places[i], nearest)
+                found = nearest + 1 if column == ROWS else address(table, column, place)
             values[i * count + k] = found
 
 

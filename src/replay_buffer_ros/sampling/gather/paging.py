@@ -4,16 +4,15 @@ A page fault reads far around its page. That is the quickest way to fill a cold 
 cache cannot keep the data, most of each read is wasted, for ever.
 """
 
-import os
 from collections.abc import Sequence
 from resource import RUSAGE_SELF, getrusage
 from time import perf_counter
 
+from replay_buffer_ros.memory import memory_bytes
 from replay_buffer_ros.sampling.source import SampledBuffer
 
 _QUICK_S = 2e-4  # no batch that waited for a disk is quicker
 _BLOCK_BYTES = 512
-_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Paging:
@@ -40,5 +39,5 @@ class Paging:
 
     def _outgrows_cache(self) -> bool:
         """Having read more than all of it is the sign of a container's limit, or a busy host."""
-        size = sum(each.view.size * each.view.schema.row_bytes for each in self._sources)
-        return size > _MEMORY_BYTES // 2 or self._bytes_read > size
+        size = sum(each.view.size * each.view.schema.column_bytes for each in self._sources)
+        return size > memory_bytes() // 2 or self._bytes_read > size

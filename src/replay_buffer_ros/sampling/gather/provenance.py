@@ -1,20 +1,21 @@
-"""A provenance key as a column of batches."""
+"""Provenance or a label as a column of batches."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from replay_buffer_ros.store import Array, Rows, View
+from replay_buffer_ros.store import Array, Described, Key, Rows, View, exact_type, kind_of
 
 
-class ProvenanceColumn:
+class ValueColumn:
     """Its type holds every value that the key has had, so each record is looked at once."""
 
-    def __init__(self, key: str, buffers: int) -> None:
+    def __init__(self, key: Key, buffers: int) -> None:
         self._key = key
-        self._seen = [0] * buffers
-        self._all_whole = self._all_floats = True
+        self._seen = [(0, 0)] * buffers  # provenance records, and label records
+        self._provenance: set[str] = set()  # the kinds of value
+        self._labels: set[str] = set()
 
     def values(self, views: Sequence[View], owned: list[Array], rows: Rows) -> tuple[Array, Rows]:
         """Return the values in use, with that of padding first, and the index of each row's."""
@@ -22,24 +23,22 @@ class ProvenanceColumn:
         index = np.zeros(len(rows), np.int64)
         for number, (view, mine) in enumerate(zip(views, owned, strict=True)):
             self._follow(number, view)
-            used, inverse = np.unique(view.read("provenance", rows[mine]), return_inverse=True)
-            index[mine] = 1 + len(values) + inverse
-            values += [view.facts.provenance_record(n).values.get(self._key) for n in used.tolist()]
-        if self._all_whole:
-            return np.array([0, *values], np.int64), index
-        if self._all_floats:
-            return np.array(
-                [0, *(np.nan if each is None else each for each in values)], float
-            ), index
-        return np.array(["", *("" if each is None else str(each) for each in values)]), index
+            described = Described(view, rows[mine])
+            index[mine] = 1 + len(values) + described.index
+            values += described.values(self._key)
+        kinds = self._provenance | self._labels | ({"none"} if self._labels else set())
+        # Not NaN for a take without the label, since that would count as true.
+        if self._provenance <= {"none"} and self._labels <= {"bool", "none"}:
+            return np.array([False, *values], bool), index
+        kind = exact_type({"bool": "int", "none": "float"}.get(each, each) for each in kinds)
+        if kind == "str":
+            return np.array(["", *("" if each is None else str(each) for each in values)]), index
+        return np.array([0, *(np.nan if each is None else each for each in values)], kind), index
 
     def _follow(self, number: int, view: View) -> None:
-        for record in view.facts.provenance_from(self._seen[number]):
-            value = record.values.get(self._key)
-            self._all_whole &= isinstance(value, int) and abs(value) < 1 << 63
-            # Beside NaN or a fraction, a whole number becomes a float, which must not round it.
-            is_exact = (
-                isinstance(value, int | float) and abs(value) < 1e308 and float(value) == value
-            )
-            self._all_floats &= value is None or is_exact
-        self._seen[number] = view.facts.provenance_count
+        (records, labels), (name, in_provenance, in_labels) = self._seen[number], self._key
+        for record in view.facts.provenance_from(records) if in_provenance else ():
+            self._provenance.add(kind_of(record.values.get(name)))
+        for label in view.takes.records[labels:] if in_labels else ():
+            self._labels |= {kind_of(label["values"][name])} if name in label["values"] else set()
+        self._seen[number] = view.facts.provenance_count, len(view.takes.records)

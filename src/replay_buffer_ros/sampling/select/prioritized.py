@@ -3,10 +3,8 @@
 P(i) is proportional to p(i)^alpha, and w(i) = (P(i) / the smallest P in the buffer)^-beta.
 """
 
-import io
 import logging
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +12,7 @@ import numpy as np
 from replay_buffer_ros import files
 from replay_buffer_ros.sampling.select.episodes import WholeEpisodes
 from replay_buffer_ros.sampling.select.priority_table import PriorityTable
+from replay_buffer_ros.sampling.select.saved_priorities import ENTRY, SavedPriorities
 from replay_buffer_ros.sampling.select.strata import choose_strata
 from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.store import (
@@ -28,8 +27,6 @@ from replay_buffer_ros.store import (
     Runs,
 )
 
-MIN_PRIORITY = 1e-6
-MAX_PRIORITY = 1e30
 logger = logging.getLogger(__name__)
 
 
@@ -49,9 +46,11 @@ class PrioritizedSelector:
         self._tables = [PriorityTable() for _ in STRATA]
         self._used: list[tuple[int, PriorityTable]] = []  # with their strata
         self._held: _Extent | None = None
-        self._path = None if name is None else source.buffer.path / PRIORITIES / f"{name}.npz"
-        self._is_saved = self._path is not None and alpha != 0
-        if self._path and not os.access(files.nearest_existing(self._path.parent), os.W_OK):
+        directory = source.buffer.path / PRIORITIES
+        self._file = None if name is None else SavedPriorities(directory / f"{name}.npz")
+        self._is_saved = self._file is not None and alpha != 0
+        self._unsaved: list[tuple[Rows, Array]] = []
+        if self._file and not os.access(files.nearest_existing(directory), os.W_OK):
             self._is_saved = False
             logger.warning(
                 "%s is read-only, so the priorities of %r will not be saved",
@@ -112,49 +111,40 @@ class PrioritizedSelector:
         for (table, ids), masses in zip(arrivals, carried, strict=True):
             masses[masses == 0] = -(largest or 1.0)
             table.insert(ids, masses)
+        if old is None and self._is_saved:  # what was read need not be written again
+            for ids, masses in (table.changes() for table in self._tables):
+                is_new = _look_up(ids, moved) == 0
+                self._unsaved.append((ids[is_new], masses[is_new]))
         self._held = new
         self._used = [(stratum, table) for stratum, table in enumerate(self._tables) if table.count]
         return population
 
     def _saved(self) -> list[tuple[Rows, Array]]:
-        if self._path is None or not self._path.exists():
+        if self._file is None or not self._file.path.exists():
             return []
         try:
-            ids, priorities, assigned = _read_priorities(self._path)
+            saved = self._file.read()
         except Exception as error:  # zipfile and NumPy's header parser raise many types
-            logger.warning("%s is damaged (%s), so priorities start again at 1", self._path, error)
+            path = self._file.path
+            logger.warning("%s is damaged (%s), so priorities start again at 1", path, error)
             return []
-        return [(ids | self._source.tag, np.where(assigned, 1, -1) * priorities**self._alpha)]
+        masses = np.where(saved["assigned"], 1, -1) * saved["priority"] ** self._alpha
+        return [(saved["id"] | self._source.tag, masses)]
 
     def save(self) -> None:
-        if self._path is None or not self._is_saved:
+        if self._file is None or not self._is_saved:
             return
-        ids, masses = map(np.concatenate, zip(*(t.items() for t in self._tables), strict=True))
-        order = ids.argsort()
-        content = io.BytesIO()
-        np.savez(
-            content,
-            id=ids[order] & ((1 << BUFFER_SHIFT) - 1),
-            priority=np.abs(masses[order]) ** (1 / self._alpha),
-            assigned=masses[order] > 0,
-        )
-        with files.explaining_full_disk(self._path):
-            self._path.parent.mkdir(exist_ok=True)
-        files.replace_durably(self._path, content.getvalue())
+        changed = self._entries([*self._unsaved, *(table.changes() for table in self._tables)])
+        self._unsaved = []  # after a failure, the file asks for all of them
+        if not self._file.append(changed, sum(table.count for table in self._tables)):
+            self._file.write(self._entries([table.items() for table in self._tables]))
 
-
-def _read_priorities(path: Path) -> tuple[Rows, Array, Array]:
-    with path.open("rb") as file, np.load(file) as saved:
-        arrays = ids, priorities, _ = saved["id"], saved["priority"], saved["assigned"]
-    for array, dtype in zip(arrays, (np.int64, np.float64, np.bool_), strict=True):
-        if array.dtype != dtype or array.shape != (ids.size,):
-            raise ValueError(f"an array is {array.dtype}{list(array.shape)}")
-    if (ids[1:] <= ids[:-1]).any():
-        raise ValueError("the ids are not in order")
-    # With room for rounding, since they are saved by undoing the power alpha.
-    if not ((priorities > MIN_PRIORITY / 2) & (priorities < MAX_PRIORITY * 2)).all():
-        raise ValueError("a priority is out of range")
-    return arrays
+    def _entries(self, items: list[tuple[Rows, Array]]) -> Array:
+        ids, masses = map(np.concatenate, zip(*items, strict=True))
+        entries = np.empty(len(ids), ENTRY)
+        entries["id"], entries["assigned"] = ids & ((1 << BUFFER_SHIFT) - 1), masses > 0
+        entries["priority"] = np.abs(masses) ** (1 / self._alpha)
+        return entries
 
 
 def _changes(old: _Extent | None, new: _Extent, stratum: int) -> tuple[Rows, Rows]:

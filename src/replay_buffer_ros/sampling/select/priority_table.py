@@ -21,6 +21,7 @@ class PriorityTable:
 
     def _allocate(self, slots: int) -> None:
         self.count = 0
+        self._noted: tuple[Rows, Array] | None = None
         self._ids: Rows = np.full(slots, _EMPTY, np.int64)
         # Negative for a row that still has the mass it started with.
         self._masses = _aligned_zeros(slots)
@@ -50,6 +51,17 @@ class PriorityTable:
     def items(self) -> tuple[Rows, Array]:
         used = self._ids != _EMPTY
         return self._ids[used], self._masses[used]
+
+    def changes(self) -> tuple[Rows, Array]:
+        """The items that are new or different since the last call. Updates need not keep track."""
+        ids, masses = self._noted = self._noted or (
+            np.full_like(self._ids, _EMPTY),
+            np.zeros(len(self._ids)),
+        )
+        slots = np.flatnonzero((self._ids != ids) | (self._masses != masses))
+        ids[slots], masses[slots] = self._ids[slots], self._masses[slots]
+        slots = slots[ids[slots] != _EMPTY]
+        return ids[slots], masses[slots]
 
     def insert(self, ids: Rows, masses: Array) -> None:
         """Add ids that are not in the table."""

@@ -9,14 +9,11 @@ from numpy.typing import ArrayLike
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, RateLimitedError
 from replay_buffer_ros.sampling.native import kernel, random_fraction, random_state
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.sampling.select.prioritized import (
-    MAX_PRIORITY,
-    MIN_PRIORITY,
-    PrioritizedSelector,
-)
+from replay_buffer_ros.sampling.select.prioritized import PrioritizedSelector
+from replay_buffer_ros.sampling.select.saved_priorities import MAX_PRIORITY, MIN_PRIORITY
 from replay_buffer_ros.sampling.select.uniform import UniformSelector
-from replay_buffer_ros.sampling.source import SampledBuffer, check_provenance_keys
-from replay_buffer_ros.store import BUFFER_SHIFT, Array, Rows
+from replay_buffer_ros.sampling.source import SampledBuffer
+from replay_buffer_ros.store import BUFFER_SHIFT, Array, Rows, check_known, filter_keys
 
 _ID, _WEIGHT = np.dtype(np.int64), np.dtype(np.float32)
 
@@ -87,7 +84,7 @@ class Selector:
         options = self._options
         views = [source.view for source in self._sources]
         if any(view.end for view in views):
-            check_provenance_keys(list(options.where), views)
+            check_known(options.where, set().union(*map(filter_keys, views)))
         what = "whole episodes" if options.episodes else "transitions"
         if options.where:
             what += f" where {dict(options.where)}"

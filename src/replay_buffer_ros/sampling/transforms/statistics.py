@@ -6,8 +6,8 @@ import numpy as np
 
 from replay_buffer_ros.moments import Moments
 from replay_buffer_ros.sampling.gather.gatherer import Batch
-from replay_buffer_ros.sampling.gather.plan import image_names
 from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.schemas import decoded_names, image_names
 from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.store import Runs, block_rows
 
@@ -21,8 +21,11 @@ class RunningStatistics:
     def __init__(self, sources: Sequence[SampledBuffer], options: Options) -> None:
         self._sources = sources
         self._seen_end = [0] * len(sources)
-        schema = sources[0].buffer.schema
-        images = image_names(schema, options)
+        schema = sources[0].schema
+        images = {
+            *image_names(schema, options),
+            *decoded_names([s.buffer for s in sources], schema),
+        }
         names = [f"observation/{name}" for name in schema.observation if name not in images]
         self._moments = {name: Moments(schema.columns[name].shape) for name in (*names, "action")}
         self._row_bytes = 8 * sum(schema.columns[name].nbytes for name in self._moments)

@@ -17,8 +17,8 @@ def extents(source: SampledBuffer, ids: Rows, horizon: int) -> Rows:
     limits = np.empty((2, len(ids)), np.int64)
     view = source.view
     _extents(
-        source.addresses, source.protected_edges, source.allowed_edges, view.first + 1, view.end,
-        ids, horizon, limits,
+        source.addresses, source.protected_edges, source.past_edges, source.allowed_edges,
+        view.first + 1, view.end, ids, horizon, limits,
     )  # fmt: skip
     return limits
 
@@ -36,6 +36,7 @@ def _kept_around(protected: Rows, ring_start: int, end: int, row: int) -> tuple[
 def _extents(
     table: Array,
     protected: Rows,
+    past: Rows,
     allowed: Rows,
     ring_start: int,
     end: int,
@@ -53,8 +54,8 @@ def _extents(
             continue
         row, place = ids[i] & ROW_MASK, places[i]
         start, stop = _kept_around(protected, ring_start, end, row)
-        passed = count_up_to(allowed, row)
-        start, stop = max(start, allowed[passed - 1]), min(stop, allowed[passed], row + horizon)
+        start = max(start, past[count_up_to(past, row) - 1])
+        stop = min(stop, allowed[count_up_to(allowed, row)], row + horizon)
         opening = row - np.int64(load_uint32(address(table, STEP, place)))
         # A row is in this episode if its step counts from the same opening. Try the furthest
         # first, since short windows seldom cross an end.

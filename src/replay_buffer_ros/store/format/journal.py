@@ -15,12 +15,12 @@ from xxhash import xxh3_64_hexdigest
 
 from replay_buffer_ros.checks import check_count, check_form
 from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError
+from replay_buffer_ros.store.format.field import Rows
 from replay_buffer_ros.store.format.schema import (
     MAX_EVENT_CLASSES,
     ROW_BITS,
     ROW_MASK,
     SESSION_BITS,
-    Rows,
 )
 from replay_buffer_ros.store.tables.table import Table
 
@@ -38,7 +38,7 @@ _FORMS = {
     "event": {"name": str},
     "mark": {"bit": MAX_EVENT_CLASSES - 1, "flag": object},
     "discard": dict.fromkeys(("episode", "first", "steps"), ROW_MASK),
-    "discard_earlier": dict.fromkeys(("episode", "episodes", "first", "steps"), ROW_MASK),
+    "take": dict.fromkeys(("episode", "first"), ROW_MASK),
     "provenance": {"changes": dict},
     "note": {"content": dict},
 }
@@ -70,12 +70,23 @@ def _depth(value: Any) -> int:
     return depth
 
 
+def as_line(record: Record) -> bytes:
+    """Without its line end."""
+    text = json.dumps(record).encode()
+    return b"%s %s" % (xxh3_64_hexdigest(text).encode(), text)
+
+
+def from_line(line: bytes) -> Any:
+    """None if it fails its checksum. Raises ValueError or RecursionError if it is not JSON."""
+    checksum, _, text = line.partition(b" ")
+    return json.loads(text) if checksum == xxh3_64_hexdigest(text).encode() else None
+
+
 def parse_line(line: bytes) -> Record | None:
     """None if it fails its checksum. Raises ValueError or RecursionError if it is no record."""
-    checksum, _, text = line.partition(b" ")
-    if checksum != xxh3_64_hexdigest(text).encode():
+    record: Record | None = from_line(line)
+    if record is None:
         return None
-    record: Record = json.loads(text)
     check_form("record", record, _EVERY_RECORD)
     check_form(record["kind"], record, _FORMS.get(record["kind"], {}))
     if record["kind"] == "discard":  # samplers draw by these numbers
@@ -86,22 +97,10 @@ def parse_line(line: bytes) -> Record | None:
             == record["transitions"] + record["episode"] + 1
         ):
             raise InvalidInputError(f"the rows and steps of {record} do not add up")
-    elif record["kind"] == "discard_earlier":
-        span = as_discard(record)
-        if not record["steps"] <= span["transitions"] <= record["transitions"] or not (
-            0 < record["episodes"] <= record["episode"] + 1 and span["at"] <= record["at"]
-        ):
-            raise InvalidInputError(f"the rows and steps of {record} do not add up")
     elif record["kind"] == "note":
         check_form("dropped", dropped := record["content"].get("dropped", {}), dict)
         check_form("dropped", dropped, dict.fromkeys(dropped, int))
     return record
-
-
-def as_discard(record: Record) -> Record:
-    """Place the discard of some earlier episodes where the last of them ends."""
-    end = record["first"] + record["steps"] + record["episodes"] - 1
-    return record | {"at": end, "transitions": end - record["episode"] - 1}
 
 
 @dataclass(frozen=True)
@@ -147,9 +146,11 @@ class Facts:
     """What the journal said at one moment."""
 
     sessions: tuple[int, ...] = ()  # the first row of each
+    session_episodes: tuple[int, ...] = ()  # the first episode of each
     events: tuple[str, ...] = ()  # by bit
     marks: Marks = field(default_factory=Marks)
     discarded: tuple[Record, ...] = ()
+    resumed: tuple[tuple[int, int], ...] = ()  # episodes that go on with a take, and their rows
     notes: tuple[Record, ...] = ()
     rewards: tuple[tuple[int, str], ...] = ()  # the row from which each definition holds
     provenance_keys: frozenset[str] = frozenset()  # that have ever had a value
@@ -185,14 +186,15 @@ class Facts:
             match record["kind"]:
                 case "session":
                     added["sessions"].append(record["at"])
+                    added["session_episodes"].append(record["at"] - record["transitions"])
                 case "event":
                     added["events"].append(record["name"])
                 case "mark" if record["flag"]:
                     added["marks"].append((record["at"] - 1, record["bit"]))
                 case "discard":
                     added["discarded"].append(record)
-                case "discard_earlier":
-                    added["discarded"].append(as_discard(record))
+                case "take":
+                    added["resumed"].append((record["episode"], record["first"]))
                 case "note":
                     added["notes"].append(record)
                 case "provenance":
@@ -283,8 +285,7 @@ class Journal:
         counts = len(facts.sessions), len(facts.events), facts.provenance_count
         if record["kind"] in NUMBERED:
             record = record | {"number": counts[NUMBERED.index(record["kind"])]}
-        text = json.dumps(record).encode()
-        line = b"%s %s\n" % (xxh3_64_hexdigest(text).encode(), text)
+        line = as_line(record) + b"\n"
         self.table.reserve(self.end, self.end + len(line))
         self._column.write(self.end, np.frombuffer(line, np.uint8))
         return self.end + len(line)

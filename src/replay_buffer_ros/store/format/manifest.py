@@ -1,7 +1,7 @@
 """The root metadata: the one document whose replacement is a commit."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,21 +11,18 @@ from replay_buffer_ros import files
 from replay_buffer_ros.checks import check_form
 from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError, NotFoundError
 from replay_buffer_ros.store.format import metadata
-from replay_buffer_ros.store.format.schema import (
-    MAX_EVENT_CLASSES,
-    MAX_FIELD_BYTES,
-    ROW_MASK,
-    Schema,
-)
+from replay_buffer_ros.store.format.field import MAX_FIELD_BYTES
+from replay_buffer_ros.store.format.schema import MAX_EVENT_CLASSES, ROW_MASK, Schema
 from replay_buffer_ros.store.retention.incidents import Incident
 from replay_buffer_ros.store.retention.reservoir import NO_THRESHOLD
 from replay_buffer_ros.store.retention.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ChunkRows = dict[str, dict[str, int]]  # by table, then column
 
 _MAX_CHUNKS = 1 << 22  # of one column: far more than a process can map
 _SPAN = {"first": ROW_MASK, "end": ROW_MASK}
+_BYTE_SPAN = {"first": 1 << 62, "end": 1 << 62}
 _EVENT_BITS = (1 << MAX_EVENT_CLASSES) - 1
 # The attributes that the checksum covers, in its order, with their forms.
 _HASHED = {
@@ -41,6 +38,7 @@ _HASHED = {
     "journal": {"end": ROW_MASK},
     "retention": {"reservoir_threshold": str, "ring_limit": object},
     "snapshot": object,
+    "frames": {"ring": _BYTE_SPAN, "rare": _BYTE_SPAN},  # since version 2
 }
 _OPEN_INCIDENT = _SPAN | {"episode": ROW_MASK, "events": _EVENT_BITS}
 _SNAPSHOT = {"name": str, "created": str, "transitions": int, "hash": str}
@@ -58,6 +56,15 @@ class Span(NamedTuple):
 
 
 _NOTHING = Span()
+
+
+class Regions(NamedTuple):
+    """What changes when kept rows move from the ring's arrays to the rare ones."""
+
+    stored_from: int
+    rare: Span
+    frames_from: int
+    rare_frames: Span
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,20 @@ class Manifest:
     ring_limit: int | None = None  # rows that the byte budget leaves for the ring
     snapshot: dict[str, Any] | None = None
     foreign: dict[str, Any] = field(default_factory=dict)  # attributes that a user added
+    ring_frames: Span = _NOTHING  # in bytes
+    rare_frames: Span = _NOTHING
+    version: int = FORMAT_VERSION  # as it was read; only the newest is written
+
+    @property
+    def regions(self) -> Regions:
+        return Regions(self.stored_from, self.rare, self.ring_frames.first, self.rare_frames)
+
+    def with_regions(self, regions: Regions) -> "Manifest":
+        return replace(
+            self, stored_from=regions.stored_from, rare=regions.rare,
+            ring_frames=Span(regions.frames_from, self.ring_frames.end),
+            rare_frames=regions.rare_frames,
+        )  # fmt: skip
 
     def write(self, root: Path, name: str = metadata.NAME) -> None:
         attributes = {
@@ -101,6 +122,7 @@ class Manifest:
                 "ring_limit": self.ring_limit,
             },
             "snapshot": self.snapshot,
+            "frames": {"ring": self.ring_frames._asdict(), "rare": self.rare_frames._asdict()},
         }
         document = metadata.group_document(
             self.foreign | attributes | {"checksum": _checksum(attributes)}
@@ -122,12 +144,14 @@ def read_manifest(root: Path, name: str = metadata.NAME) -> Manifest:
         raise DamagedBufferError(f"{path} is not valid JSON: {error}") from None
     except MemoryError:
         raise DamagedBufferError(f"{path} is too large to read into memory") from None
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise InvalidInputError(
-            f"{root} has format version {version!r}, but this release reads version "
+            f"{root} has format version {version!r}, but this release reads up to version "
             f"{FORMAT_VERSION}; upgrade replay_buffer_ros"
         )
-    if set(_HASHED) - set(attributes) or attributes.get("checksum") != _checksum(attributes):
+    if set(_hashed(attributes)) - set(attributes) or attributes.get("checksum") != _checksum(
+        attributes
+    ):
         raise DamagedBufferError(f"{path} fails its checksum: it was edited or damaged")
     try:
         manifest = _parse(attributes)
@@ -139,7 +163,8 @@ def read_manifest(root: Path, name: str = metadata.NAME) -> Manifest:
 
 
 def _parse(attributes: dict[str, Any]) -> Manifest:
-    check_form("attributes", attributes, _HASHED)
+    check_form("attributes", attributes, hashed := _hashed(attributes))
+    frames = attributes["frames"] if "frames" in hashed else {"ring": {}, "rare": {}}
     rare, incidents, retention = (attributes[key] for key in ("rare", "incidents", "retention"))
     for what, value, form in (
         ("incidents.open", incidents["open"], _OPEN_INCIDENT),
@@ -176,7 +201,10 @@ def _parse(attributes: dict[str, Any]) -> Manifest:
         reservoir_threshold=threshold,
         ring_limit=retention["ring_limit"],
         snapshot=attributes["snapshot"],
-        foreign={key: attributes[key] for key in attributes.keys() - {*_HASHED, "checksum"}},
+        foreign={key: attributes[key] for key in attributes.keys() - {*hashed, "checksum"}},
+        ring_frames=Span(**frames["ring"]),
+        rare_frames=Span(**frames["rare"]),
+        version=attributes["format_version"],
     )
 
 
@@ -189,6 +217,8 @@ def _check_positions(manifest: Manifest) -> None:
         "incidents": ([*Incident._fields, "checksum"], manifest.incidents),
         "journal": ([""], Span(0, manifest.journal_end)),
     }
+    if manifest.schema.encoded:
+        tables |= {name: ([""], getattr(manifest, name)) for name in ("ring_frames", "rare_frames")}
     for table, (names, span) in tables.items():
         sizes = manifest.chunk_rows[table]
         check_form(f"chunk_rows.{table}", sizes, dict.fromkeys(names, MAX_FIELD_BYTES))
@@ -203,7 +233,12 @@ def _check_positions(manifest: Manifest) -> None:
         raise InvalidInputError(f"incidents.open begins at {incident.first} and has no row")
 
 
+def _hashed(attributes: dict[str, Any]) -> dict[str, object]:
+    is_first = attributes["format_version"] == 1
+    return {key: form for key, form in _HASHED.items() if not (is_first and key == "frames")}
+
+
 def _checksum(attributes: dict[str, Any]) -> str:
     return xxh3_64_hexdigest(
-        json.dumps([attributes[key] for key in _HASHED], sort_keys=True).encode()
+        json.dumps([attributes[key] for key in _hashed(attributes)], sort_keys=True).encode()
     )

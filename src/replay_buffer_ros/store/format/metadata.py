@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from replay_buffer_ros.store.format.schema import Field
+from replay_buffer_ros.store.format.field import Field
 from replay_buffer_ros.store.tables.column import Column
 
 NAME = "zarr.json"

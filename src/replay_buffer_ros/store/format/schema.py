@@ -1,20 +1,16 @@
-"""What a row holds, and the conversion of users' values to it."""
+"""What a row holds."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError, printable
-
-Array: TypeAlias = NDArray[Any]
-Rows: TypeAlias = NDArray[np.int64]
-FieldSpec: TypeAlias = tuple[DTypeLike, Sequence[int]]
+from replay_buffer_ros.store.format.camera import Camera
+from replay_buffer_ros.store.format.field import Field, FieldSpec
 
 # Bits of the `flags` column.
 FIRST = 1
@@ -28,81 +24,8 @@ ROW_MASK = (1 << ROW_BITS) - 1
 BUFFER_SHIFT = ROW_BITS + SESSION_BITS
 MAX_BUFFERS = 1 << (63 - BUFFER_SHIFT)
 
-MAX_FIELD_BYTES = 64 << 20
 MAX_FIELDS = 256
-MAX_AXES = 63 if np.lib.NumpyVersion(np.__version__) >= "2.0.0" else 31  # NumPy's, less time
 MAX_EVENT_CLASSES = 32
-_SMALLEST_IMAGE = 8
-
-
-@dataclass(frozen=True)
-class Field:
-    """The type and shape of one column's value in one row."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...] = ()
-
-    @classmethod
-    def parse(cls, what: str, spec: FieldSpec) -> Self:
-        try:
-            dtype, sizes = np.dtype(spec[0]), list(spec[1])
-        except (TypeError, ValueError, LookupError, OverflowError, SyntaxError):
-            raise InvalidInputError(
-                f"{what} must be (dtype, shape), such as ('float32', (8,)), not {spec!r}"
-            ) from None
-        if dtype.kind not in "biuf" or dtype.itemsize > 8:
-            raise InvalidInputError(f"{what} has dtype {dtype}; use a bool, integer or float type")
-        check_count(f"the number of axes of {what}", len(sizes), most=MAX_AXES)
-        shape = tuple(check_count(f"each size in the shape of {what}", n, 1) for n in sizes)
-        parsed = cls(np.dtype(dtype.name), shape)
-        check_count(f"the number of bytes in {what}", parsed.nbytes, most=MAX_FIELD_BYTES)
-        return parsed
-
-    @cached_property
-    def nbytes(self) -> int:
-        return self.dtype.itemsize * math.prod(self.shape)
-
-    @property
-    def is_image(self) -> bool:
-        """Whether it looks like [height, width] or [height, width, channels]."""
-        side = min(self.shape[:2]) if len(self.shape) in (2, 3) else 0
-        return side >= _SMALLEST_IMAGE and max(self.shape[2:], default=1) <= side
-
-    def __str__(self) -> str:
-        return f"{self.dtype.name}{list(self.shape)}"
-
-    def encode(self, what: str, value: ArrayLike) -> bytes:
-        if type(value) is np.ndarray and value.dtype == self.dtype and value.shape == self.shape:
-            return value.tobytes()
-        return self.coerce(what, value).tobytes()
-
-    def coerce(self, what: str, value: ArrayLike, rows: int | None = None) -> Array:
-        """Convert one value, or `rows` of them. Only the rounding of floats may change one."""
-        try:
-            array = np.asarray(value)
-        except (TypeError, ValueError) as error:
-            raise InvalidInputError(f"{what} is not an array of numbers: {error}") from None
-        leading = () if rows is None else (rows,)
-        shape = leading + self.shape
-        if array.shape != shape:
-            if self.shape not in ((), (1,)) or array.shape not in (leading, (*leading, 1)):
-                raise InvalidInputError(f"{what} has shape {array.shape}, but {shape} is needed")
-            array = array.reshape(shape)
-        return cast_exactly(what, array, self.dtype)
-
-
-def cast_exactly(what: str, array: Array, dtype: np.dtype[Any]) -> Array:
-    """Change the type, refusing overflow and any change to a value that is to be whole."""
-    if array.dtype == dtype:
-        return array
-    if array.dtype.kind not in "biuf":
-        raise InvalidInputError(f"{what} must be numbers, not {array.dtype.name} values")
-    with np.errstate(all="ignore"):
-        cast = array.astype(dtype)
-    changed = np.isinf(cast) & np.isfinite(array) if dtype.kind == "f" else cast != array
-    if changed.any():
-        raise InvalidInputError(f"{what} holds {array[changed][0]}, which {dtype} cannot store")
-    return cast
 
 
 REWARD = Field(np.dtype("float32"))
@@ -114,8 +37,9 @@ _BOOKKEEPING = {
     "provenance": "uint32",
     "flags": "uint8",
     "checksum": "uint64",
-    "valid": "bool",  # last, because readers take it to mean that the row is written
 }
+_REFERENCE = Field(np.dtype("uint64"), (2,))  # an encoded frame's length and hash
+FRAME_STARTS = "frame_starts"
 
 
 @dataclass(frozen=True)
@@ -127,20 +51,28 @@ class Schema:
     has_reward: bool = True
     extras: Mapping[str, Field] = field(default_factory=dict)
     definitions: Mapping[str, Any] = field(default_factory=dict)
+    measured_frame_bytes: int = 0  # for planning; it is not stored
 
     @classmethod
     def parse(
         cls,
-        observation: Mapping[str, FieldSpec],
+        observation: Mapping[str, FieldSpec | Camera],
         action: FieldSpec,
         reward: bool = True,
         extras: Mapping[str, FieldSpec] | None = None,
         definitions: Mapping[str, Any] | None = None,
+        cameras: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> Self:
+        """`cameras` makes observations into cameras, as `to_json` describes them."""
         if not observation:
             raise InvalidInputError("observation needs at least one name: {name: (dtype, shape)}")
+        fields = _parse_group("observation", observation)
+        for name, keeping in (cameras or {}).items():
+            fields[name] = Camera(fields[name].shape, dtype=fields[name].dtype, **keeping)
+        if any(isinstance(each, Camera) for each in _parse_group("extra", extras or {}).values()):
+            raise InvalidInputError("only an observation can be a Camera")
         return cls(
-            _parse_group("observation", observation),
+            fields,
             Field.parse("action", action),
             bool(reward),
             _parse_group("extra", extras or {}),
@@ -153,13 +85,18 @@ class Schema:
         def spec(column: Field) -> list[Any]:
             return [column.dtype.name, list(column.shape)]
 
+        cameras = {
+            name: {"store": each.store, "quality": each.quality}
+            for name, each in self.observation.items()
+            if isinstance(each, Camera)
+        }
         return {
             "observation": {name: spec(column) for name, column in self.observation.items()},
             "action": spec(self.action),
             "reward": self.has_reward,
             "extras": {name: spec(column) for name, column in self.extras.items()},
             "definitions": dict(self.definitions),
-        }
+        } | ({"cameras": cameras} if cameras else {})
 
     @cached_property
     def values(self) -> dict[str, Field]:
@@ -172,21 +109,55 @@ class Schema:
         }
 
     @cached_property
-    def columns(self) -> dict[str, Field]:
-        """Every column, in the order in which a row is written and hashed."""
-        return self.values | {name: Field(np.dtype(kind)) for name, kind in _BOOKKEEPING.items()}
+    def encoded(self) -> dict[str, Camera]:
+        """The values whose frames are kept apart, and whose column only refers to them."""
+        return {
+            name: each
+            for name, each in self.values.items()
+            if isinstance(each, Camera) and each.store != "raw"
+        }
 
     @cached_property
-    def row_bytes(self) -> int:
+    def columns(self) -> dict[str, Field]:
+        """Every column as it is stored, in the order in which a row is written and hashed."""
+        columns = self.values | dict.fromkeys(self.encoded, _REFERENCE)
+        columns |= {name: Field(np.dtype(kind)) for name, kind in _BOOKKEEPING.items()}
+        if self.encoded:
+            columns[FRAME_STARTS] = Field(np.dtype("int64"), (len(self.encoded),))
+        # Last, because readers take it to mean that the row is written.
+        return columns | {"valid": Field(np.dtype(bool))}
+
+    @cached_property
+    def column_bytes(self) -> int:
+        """Of one row, without its encoded frames."""
         return sum(column.nbytes for column in self.columns.values())
 
+    @cached_property
+    def frame_bytes(self) -> int:
+        """What one row's encoded frames are likely to take."""
+        return self.measured_frame_bytes or sum(
+            each.expected_bytes for each in self.encoded.values()
+        )
 
-def _parse_group(what: str, specs: Mapping[str, FieldSpec]) -> dict[str, Field]:
+    @property
+    def row_bytes(self) -> int:
+        """What one row is likely to take on the disk."""
+        return self.column_bytes + self.frame_bytes
+
+    @property
+    def decoded_bytes(self) -> int:
+        """What one row takes in memory."""
+        return self.column_bytes + sum(each.nbytes for each in self.encoded.values())
+
+
+def _parse_group(what: str, specs: Mapping[str, FieldSpec | Camera]) -> dict[str, Field]:
     if not isinstance(specs, Mapping):
         raise InvalidInputError(f"{what} must map names to (dtype, shape), not be {specs!r}")
     check_count(f"the number of {what} names", len(specs), most=MAX_FIELDS)
     return {
-        check_name(what, name): Field.parse(f"{what} {name!r}", spec)
+        check_name(what, name): (
+            spec if isinstance(spec, Camera) else Field.parse(f"{what} {name!r}", spec)
+        )
         for name, spec in specs.items()
     }
 

@@ -13,19 +13,25 @@ from replay_buffer_ros import files
 from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError, WriterBusyError
 from replay_buffer_ros.store.committer import append_incidents
 from replay_buffer_ros.store.creation import check_vacant
+from replay_buffer_ros.store.format.camera import Bytes
+from replay_buffer_ros.store.format.field import Array
 from replay_buffer_ros.store.format.journal import Facts, Journal, Record
 from replay_buffer_ros.store.format.layout import PRIORITIES, SPARE_ROOT, Tables, overhead_bytes
 from replay_buffer_ros.store.format.manifest import Manifest, Span
-from replay_buffer_ros.store.format.schema import FIRST, Array, Schema
+from replay_buffer_ros.store.format.schema import FIRST, FRAME_STARTS, Schema
+from replay_buffer_ros.store.format.tail import overlay_tail
+from replay_buffer_ros.store.labels.file import write_labels
 from replay_buffer_ros.store.lock import has_writer
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.repair.history import History, read_history
-from replay_buffer_ros.store.repair.reading import best_manifest, read_rows
+from replay_buffer_ros.store.repair.labels import moved_labels
+from replay_buffer_ros.store.repair.reading import best_manifest, file_bytes, read_rows
 from replay_buffer_ros.store.repair.records import event_names, new_records
 from replay_buffer_ros.store.repair.salvage import intact_rows, listed_incidents, raised_incidents
 from replay_buffer_ros.store.repair.selection import Saved, incident_entries, protection, select
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.snapshots import snapshot_names
+from replay_buffer_ros.store.tables.frames import FrameAppender, frames_of
 from replay_buffer_ros.store.tables.table import Table, block_rows, checksums
 
 _RANGES_LISTED = 20
@@ -47,8 +53,9 @@ def repair(root: Path, out: Path) -> Repaired:
         raise InvalidInputError(f"{out} is inside {root}, which is to be left as it is")
     check_vacant(out)
     tables = Tables.at(root, manifest)
+    overlay_tail(root, tables, manifest)
     history = read_history(tables.journal, manifest.journal_end)
-    found = intact_rows(tables, history)
+    found = intact_rows(tables, manifest.schema, history)
     listed, all_listed = listed_incidents(tables.incidents, manifest)
     since = manifest.ring.end if all_listed else 0
     events, incident = protection(found, listed, raised_incidents(found, history, manifest, since))
@@ -66,8 +73,12 @@ def repair(root: Path, out: Path) -> Repaired:
             stored_from=saved.ring_first,
         )
     lost = [*_lost_rows(manifest, found, saved, listed), *_lost_facts(history, saved, names)]
-    records, saved.new["provenance"] = new_records(history, saved, names, is_whole=not lost)
-    _write(out, manifest, tables, saved, records, entries)
+    moved = moved_labels(root, manifest, history, saved)
+    records, saved.new["provenance"] = new_records(
+        history, saved, names, moved.resumed, is_whole=not lost
+    )
+    _write(out, manifest, tables, saved, records, moved.labels, entries)
+    lost += ["some labels, with any discards among them"] * (not moved.is_whole)
     lost += ["the last commit, so losses at the end cannot be listed"] * (not is_commit)
     lost += ["some of the list of incidents, which were found again by their events"] * (
         not all_listed
@@ -79,9 +90,15 @@ def repair(root: Path, out: Path) -> Repaired:
 
 
 def _write(
-    out: Path, old: Manifest, source: Tables, saved: Saved, records: list[Record], entries: Array
+    out: Path,
+    old: Manifest,
+    source: Tables,
+    saved: Saved,
+    records: list[Record],
+    labels: list[Record],
+    entries: Array,
 ) -> None:
-    needed = len(saved.old) * source.rare.row_bytes + overhead_bytes(old) // 2
+    needed = len(saved.old) * (old.schema.row_bytes + 8) + overhead_bytes(old) // 2
     files.require_room(out, needed, old.settings.min_free_bytes)
     tables = Tables.at(out, old)
     try:
@@ -91,16 +108,27 @@ def _write(
         for record in records:
             journal.accept(record, journal.append(record))
         tables.journal.create(journal.end)
+        write_labels(out, labels)
         tables.incidents.create(len(entries))
         rare, ring = slice(saved.in_rare), slice(saved.in_rare, None)
-        for table, first, part in ((tables.rare, 0, rare), (tables.ring, saved.ring_first, ring)):
+        frames = []
+        for table, its_frames, first, part in (
+            (tables.rare, tables.rare_frames, 0, rare),
+            (tables.ring, tables.ring_frames, saved.ring_first, ring),
+        ):
             table.create(first + len(saved.old[part]))
-            _copy(source, table, first, saved.old[part], saved.new[part], old.schema, journal.facts)
+            its_frames.create()
+            appender = FrameAppender(its_frames, 0)
+            rows = saved.old[part], saved.new[part]
+            _copy(source, table, appender, first, *rows, old.schema, journal.facts)
+            its_frames.create(appender.end)
+            frames.append(Span(0, appender.end))
         new = replace(
             old, buffer_id=uuid.uuid4().hex, ring=Span(saved.ring_first, saved.end),
             stored_from=saved.ring_first, rare=Span(0, saved.in_rare),
             incidents=append_incidents(tables.incidents, Span(), entries), open_incident=None,
             open_reach={}, journal_end=journal.end, snapshot=None,
+            rare_frames=frames[0], ring_frames=frames[1],
         )  # fmt: skip
         files.sync_tree(out)
         new.write(out, SPARE_ROOT)
@@ -116,12 +144,23 @@ def _write(
 
 
 def _copy(
-    source: Tables, table: Table, first: int, old: Array, new: Array, schema: Schema, facts: Facts
+    source: Tables,
+    table: Table,
+    frames: FrameAppender,
+    first: int,
+    old: Array,
+    new: Array,
+    schema: Schema,
+    facts: Facts,
 ) -> None:
     table.reserve(first, first + len(old))
-    for start in range(0, len(old), size := block_rows(table.row_bytes)):
+    for start in range(0, len(old), size := block_rows(schema.row_bytes)):
         was, now = old[start : start + size], new[start : start + size]
         values = _read_again(source, was, schema)
+        if schema.encoded:
+            values[FRAME_STARTS][:] = [
+                *map(frames.append, _frames_again(source, was, values, schema))
+            ]
         for name in values.keys() & set(new.dtype.names or ()):
             values[name][:] = now[name]
         for name in (each for each in schema.values if not each.startswith("observation/")):
@@ -141,8 +180,25 @@ def _read_again(source: Tables, rows: Array, schema: Schema) -> dict[str, Array]
         for name, column in values.items():
             column[order] = part[name]
     if (checksums(values, rows["id"]) != rows["checksum"]).any():
-        raise DamagedBufferError(f"{source.ring.root.parent} changed while it was read; try again")
+        raise _changed(source)
     return values
+
+
+def _frames_again(
+    source: Tables, rows: Array, values: dict[str, Array], schema: Schema
+) -> Iterator[list[Bytes | None]]:
+    for at, in_ring in enumerate(rows["in_ring"].tolist()):
+        row = {name: column[at : at + 1] for name, column in values.items()}
+        (frames,) = frames_of(
+            schema, row, file_bytes(source.ring_frames if in_ring else source.rare_frames)
+        )
+        if None in frames:
+            raise _changed(source)
+        yield frames
+
+
+def _changed(source: Tables) -> DamagedBufferError:
+    return DamagedBufferError(f"{source.ring.root.parent} changed while it was read; try again")
 
 
 def _lost_rows(manifest: Manifest, found: Array, saved: Saved, listed: Array) -> Iterator[str]:

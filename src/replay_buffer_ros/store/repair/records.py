@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replay_buffer_ros.store.format.journal import Record, as_discard
-from replay_buffer_ros.store.format.schema import Array
+from replay_buffer_ros.store.format.field import Array
+from replay_buffer_ros.store.format.journal import Record
 from replay_buffer_ros.store.repair.history import History
 from replay_buffer_ros.store.repair.selection import Saved
 
@@ -20,7 +20,7 @@ def event_names(history: History, masks: list[ArrayLike]) -> list[str]:
 
 
 def new_records(
-    history: History, saved: Saved, events: list[str], is_whole: bool
+    history: History, saved: Saved, events: list[str], resumed: list[Record], is_whole: bool
 ) -> tuple[list[Record], Array]:
     """Return them in order, and the new provenance number of each saved row."""
     numbers, firsts = np.unique(saved.old["provenance"], return_index=True)
@@ -36,10 +36,11 @@ def new_records(
     for record in records:  # evicted rows cannot tell
         if record["at"] <= saved.ring_first:
             record["transitions"] = history.transitions_at.get(record["at"], record["transitions"])
-    for record in history.others:
+    for record in (each for each in history.others if each["kind"] not in ("take", "discard")):
         if record["kind"] == "note" and not is_whole:  # so that a bag can fill the holes
             record["content"].pop("imported", None)
         records += _moved(saved, record)
+    records += [_placed(saved, each["first"] + 2, each) for each in resumed]
     records.sort(key=lambda each: each["at"])
     return records, np.searchsorted(list(provenance), saved.old["provenance"])
 
@@ -64,21 +65,9 @@ def _provenance_changes(
 def _moved(saved: Saved, record: Record) -> Iterator[Record]:
     if record["at"] <= saved.ring_first:
         yield record
-    elif record["kind"] in ("discard", "discard_earlier"):
-        yield from _discard(saved, as_discard(record) if "episodes" in record else record)
     elif record["kind"] != "mark":
         yield _placed(saved, saved.place(record["at"]), record)
     else:
         marked = slice(*saved.old["row"].searchsorted((record["at"] - 1, record["at"])))
         if saved.is_transition[marked].any():
             yield _placed(saved, saved.place(record["at"]), record)
-
-
-def _discard(saved: Saved, record: Record) -> Iterator[Record]:
-    """One record for each episode that is left of it."""
-    within = slice(*saved.old["row"].searchsorted((record["first"], record["at"])))
-    rows = saved.new[within][saved.is_transition[within]]
-    for last in rows[np.flatnonzero(np.diff(rows["episode"], append=-1))]:
-        end = int(last["row"]) + 1
-        content = {"kind": "discard", "episode": int(last["episode"]), "steps": int(last["step"])}
-        yield _placed(saved, end, content | {"first": end - int(last["step"])})

@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.format.journal import session_bits
 from replay_buffer_ros.store.format.layout import INCIDENT_COLUMNS, Tables, incident_columns
 from replay_buffer_ros.store.format.manifest import Manifest
-from replay_buffer_ros.store.format.schema import FIRST, Array, Rows
+from replay_buffer_ros.store.format.schema import FIRST, Schema
 from replay_buffer_ros.store.repair.history import History
-from replay_buffer_ros.store.repair.reading import written_rows
+from replay_buffer_ros.store.repair.reading import file_bytes, written_rows
 from replay_buffer_ros.store.retention.incidents import INCIDENT
 from replay_buffer_ros.store.runs import Runs
+from replay_buffer_ros.store.tables.frames import have_frames
 from replay_buffer_ros.store.tables.table import Table, checksums
 
 _COPIED = ("episode", "step", "events", "provenance", "flags", "checksum")
@@ -21,10 +23,10 @@ FOUND = np.dtype(
 _SESSIONS_TRIED = 256
 
 
-def intact_rows(tables: Tables, history: History) -> Array:
+def intact_rows(tables: Tables, schema: Schema, history: History) -> Array:
     """Each once, in order. Sessions that the journal has lost are added to `history`."""
     found = [np.empty(0, FOUND)]
-    for table in (tables.rare, tables.ring):
+    for table, frames in ((tables.rare, tables.rare_frames), (tables.ring, tables.ring_frames)):
         for positions, values in written_rows(table):
             rows = values.get("row", positions)
             part = np.empty(len(rows), FOUND)
@@ -32,7 +34,8 @@ def intact_rows(tables: Tables, history: History) -> Array:
             for name in _COPIED:
                 part[name] = values[name]
             part["id"], intact = _identify(values, rows, history.sessions)
-            found.append(part[intact])
+            whole = {name: column[intact] for name, column in values.items()}
+            found.append(part[intact][have_frames(schema, whole, file_bytes(frames))])
     newest_first = np.concatenate(found)[::-1]
     unique: Array = newest_first[np.unique(newest_first["row"], return_index=True)[1]]
     return unique

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from replay_buffer_ros.store.format.field import Array
 from replay_buffer_ros.store.format.manifest import Manifest
-from replay_buffer_ros.store.format.schema import FIRST, TERMINATED, TRUNCATED, Array
+from replay_buffer_ros.store.format.schema import FIRST, TERMINATED, TRUNCATED
 from replay_buffer_ros.store.retention.incidents import INCIDENT
 from replay_buffer_ros.store.retention.reservoir import random_keys
 

@@ -1,61 +1,89 @@
 """Copy kept rows out of the ring's arrays, so that the chunks behind the ring can be deleted."""
 
+import numpy as np
+
 from replay_buffer_ros import files
-from replay_buffer_ros.store.format.layout import chunk_set_bytes, overhead_bytes
-from replay_buffer_ros.store.format.manifest import Manifest, Span
+from replay_buffer_ros.store.format.journal import BYTES
+from replay_buffer_ros.store.format.layout import Tables
+from replay_buffer_ros.store.format.manifest import Regions, Span
+from replay_buffer_ros.store.format.schema import FRAME_STARTS
+from replay_buffer_ros.store.retention.budget import frame_sizes, frames_size
 from replay_buffer_ros.store.retention.reserve import DOCUMENTS_BYTES, reserved_bytes
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.tables.table import Table, block_rows
+from replay_buffer_ros.store.tables.frames import FrameAppender
+from replay_buffer_ros.store.tables.table import block_rows
 from replay_buffer_ros.store.view import View
 
 
 def archive_limit(view: View, settings: Settings) -> int:
     """The next event's lead-up stays in the ring's arrays, however small the ring is."""
-    return min(view.first, view.end - settings.rare.before - 2)
+    return max(min(view.first, view.end - settings.rare.before - 2), view.placement.stored_from)
 
 
-def archive(view: View, rare: Table, settings: Settings) -> tuple[int, Span]:
-    """Append durably to `rare`, and return the boundary row and the span to commit.
+def frees_a_chunk(view: View, settings: Settings) -> bool:
+    placement, limit = view.placement, archive_limit(view, settings)
+    shift = min(column.shift for column in placement.ring.values())
+    return limit >> shift > placement.stored_from >> shift or any(
+        _frames_from(view, limit) >> column.shift > placement.regions.frames_from >> column.shift
+        for column in placement.ring_frames.values()
+    )
+
+
+def archive(view: View, tables: Tables, settings: Settings) -> Regions:
+    """Append durably to the rare arrays, and return the regions to commit.
 
     One call moves about a chunk of rows, so that a full disk frees as much as it fills.
     """
-    old_boundary, span = view.placement.stored_from, view.placement.rare_span
-    boundary = max(old_boundary, archive_limit(view, settings))
-    kept = view.kept.with_predecessors()
-    most = kept.rank(old_boundary) + min(each.chunk_rows for each in rare.columns.values())
-    boundary = min([boundary, *kept.members(most, most + 1).tolist()])
+    old, rare, kept = view.placement.regions, tables.rare, view.kept.with_predecessors()
+    boundary = min(archive_limit(view, settings), _after_a_chunk(view, tables, kept))
     needed = kept & Runs.span(0, boundary)
-    rows, first = needed - Runs.span(0, old_boundary), span.first
-    if span.size > 2 * needed.rank(old_boundary) and _can_append(rare, span.end, needed.size):
-        rows, first = needed, span.end  # mostly evicted rows: start again with the live ones
-    end = span.end
+    rows, firsts = needed - Runs.span(0, old.stored_from), (old.rare.first, old.rare_frames.first)
+    if old.rare.size > 2 * needed.rank(old.stored_from) and _can_append(view, tables, needed):
+        # Mostly evicted rows: start again with the live ones.
+        rows, firsts = needed, (old.rare.end, old.rare_frames.end)
+    end, frames = old.rare.end, FrameAppender(tables.rare_frames, old.rare_frames.end)
     rare.reserve(end, end + rows.size)
-    for block in rows.blocks(block_rows(rare.row_bytes)):
-        values = {name: view.read(name, block) for name in view.schema.columns}
+    for block in rows.blocks(block_rows(view.schema.row_bytes)):
+        values = view.read_stored(block)
+        if cameras := [view.frames_if_intact(name, block) for name in view.schema.encoded]:
+            values[FRAME_STARTS] = np.array([*map(frames.append, zip(*cameras, strict=True))])
         # The next row, which shows that an episode stopped here, may not be kept.
         flags = view.flags(block)
         values["checksum"] ^= flags ^ values["flags"]
         rare.write(end, values | {"row": block, "flags": flags})
         end += len(block)
-    rare.sync(span.end, end)
-    return boundary, Span(first, end)
+    rare.sync(old.rare.end, end)
+    tables.rare_frames.sync(old.rare_frames.end, frames.end)
+    return Regions(
+        boundary, Span(firsts[0], end), _frames_from(view, boundary), Span(firsts[1], frames.end)
+    )
 
 
-def _can_append(rare: Table, end: int, rows: int) -> bool:
+def _after_a_chunk(view: View, tables: Tables, kept: Runs) -> int:
+    """The first kept row that one chunk of each rare array would not hold."""
+    first = kept.rank(view.placement.stored_from)
+    count = min(each.chunk_rows for each in tables.rare.columns.values())
+    if view.schema.encoded and len(rows := kept.members(first, first + count)):
+        sizes = frame_sizes(view, rows).cumsum()
+        count = max(int(sizes.searchsorted(tables.rare_frames.columns[BYTES].chunk_bytes)), 1)
+    return min([view.end, *kept.members(first + count, first + count + 1).tolist()])
+
+
+def _frames_from(view: View, boundary: int) -> int:
+    """Where the ring's frames begin for the rows from `boundary` on. Damage deletes nothing."""
+    old, row = view.placement.regions, np.array([boundary])
+    if boundary == old.stored_from or not view.schema.encoded:
+        return old.frames_from
+    if any(None in view.frames_if_intact(name, row) for name in view.schema.encoded):
+        return old.frames_from
+    return int(view.read(FRAME_STARTS, row).min())
+
+
+def _can_append(view: View, tables: Tables, rows: Runs) -> bool:
     """It frees more than it takes, so it may use the reserve and the space that must stay free."""
+    rare, regions = tables.rare, view.placement.regions
     room = files.room(rare.root, DOCUMENTS_BYTES) + reserved_bytes(rare.root.parent)
-    return rare.bytes_to_reserve(end, end + rows) <= room
-
-
-def rows_within_budget(view: View, manifest: Manifest, max_bytes: int) -> int:
-    """How many rows the ring may hold beside everything else. It can be negative."""
-    protected = view.incidents.runs.with_predecessors()
-    # Protected rows still in the ring will move over, so they are charged already.
-    rare_rows = view.placement.rare_span.size + protected.size
-    rare_rows -= protected.rank(view.placement.stored_from)
-    row_bytes = view.schema.row_bytes
-    others = overhead_bytes(manifest) + manifest.journal_end + rare_rows * (row_bytes + 8)
-    if view.placement.rare_span.first:  # the reserve no longer fits in the slack of that end
-        others += chunk_set_bytes(manifest, "rare")
-    return (max_bytes - others) // row_bytes
+    end = regions.rare_frames.end
+    room -= tables.rare_frames.bytes_to_reserve(end, end + frames_size(view, rows))
+    return rare.bytes_to_reserve(regions.rare.end, regions.rare.end + rows.size) <= room

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay_buffer_ros.store.format.schema import Array
+from replay_buffer_ros.store.format.field import Array
 from replay_buffer_ros.store.retention.reservoir import random_keys
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.runs import FOREVER, Runs

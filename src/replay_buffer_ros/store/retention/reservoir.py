@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from replay_buffer_ros.store.format.schema import Array, Rows
+from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.runs import Runs
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)

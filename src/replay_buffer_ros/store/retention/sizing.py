@@ -1,10 +1,13 @@
 """What a capacity means in hours, bytes and the chance of holding a rare event."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from replay_buffer_ros.store.format.layout import overhead_bytes, plan_buffer
+from replay_buffer_ros.store.format.manifest import Manifest
 from replay_buffer_ros.store.format.schema import Schema
+from replay_buffer_ros.store.format.tail import tail_bytes
 from replay_buffer_ros.store.retention.settings import Protection, Settings
 
 SECONDS_PER_HOUR = 3600
@@ -20,13 +23,21 @@ class Footprint(NamedTuple):
 
 
 def footprint(schema: Schema, settings: Settings) -> Footprint:
-    slack = overhead_bytes(plan_buffer(schema, settings))
+    slack = overhead_bytes(plan_buffer(schema, settings)) + tail_bytes(settings)
     transitions = settings.capacity
     if settings.max_bytes is not None:
         transitions = min(transitions, (settings.max_bytes - slack) // schema.row_bytes)
-    observation_bytes = sum(field.nbytes for field in schema.observation.values())
+    observation_bytes = schema.frame_bytes + sum(
+        schema.columns[f"observation/{name}"].nbytes for name in schema.observation
+    )
     ring_bytes = transitions * schema.row_bytes
     return Footprint(transitions, ring_bytes, slack, ring_bytes + transitions * observation_bytes)
+
+
+def as_measured(manifest: Manifest) -> Schema:
+    """Its schema, expecting frames of the size that it holds."""
+    rows = manifest.ring.end - manifest.stored_from
+    return replace(manifest.schema, measured_frame_bytes=manifest.ring_frames.size // max(rows, 1))
 
 
 def robot_hours(transitions: int, rate_hz: float) -> float:

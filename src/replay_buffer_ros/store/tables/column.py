@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from replay_buffer_ros import files
 from replay_buffer_ros.errors import DamagedBufferError
-from replay_buffer_ros.store.format.schema import Array, Field, Rows
+from replay_buffer_ros.store.format.field import Array, Field, Rows
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,9 @@ class Column:
         self.mapped = MappedColumn(field, chunk_rows.bit_length() - 1, {})
         self._chunk_file = re.compile(r"c\.([0-9]{1,13})" + r"\.0" * len(field.shape))
         self._open: tuple[int, mmap.mmap] | None = None
+        #: Values from a position on, which count instead of what the files hold there.
+        self.overlaid: tuple[int, Array] | None = None
+        self.in_memory: set[int] = set()  # chunks whose file differs from the overlay
 
     def chunk_name(self, number: int) -> str:
         return f"c.{number}" + ".0" * len(self.field.shape)
@@ -82,7 +85,58 @@ class Column:
             added = {number: self._map_chunk(number) for number in numbers}
             self.mapped = replace(self.mapped, chunks={**self.mapped.chunks, **added})
 
+    def overlay(self, first: int, values: Array | None) -> None:
+        """For what a power loss may have kept from the files. Readers may not write it back."""
+        if values is None and self.overlaid is None:
+            return
+        self.overlaid = None if values is None else (first, values)
+        stale, self.in_memory = self.in_memory | {*self._overlaid_chunks()}, set()
+        chunks = {n: chunk for n, chunk in self.mapped.chunks.items() if n not in stale}
+        self.mapped = replace(self.mapped, chunks=chunks)
+
+    def _overlaid_chunks(self) -> range:
+        first, values = self.overlaid or (0, ())
+        return self.mapped.numbers(first, first + len(values))
+
+    def write_overlay(self) -> None:
+        if self.overlaid is not None:
+            first, values = self.overlaid
+            for number in self._overlaid_chunks():
+                self._allocate(number)
+            self.write(first, values)
+            self.overlay(0, None)
+            self.map(first, first + len(values))
+
+    def apply_overlay(self, start: int, values: Array) -> None:
+        """Correct values that were read from the files, from position `start` on."""
+        if self.overlaid is not None:
+            first, own = self.overlaid
+            low, high = max(first, start), min(first + len(own), start + len(values))
+            if low < high:
+                values[low - start : high - start] = own[low - first : high - first]
+
     def _map_chunk(self, number: int) -> Array:
+        if number not in self._overlaid_chunks():
+            return self._map_file(number)
+        start = number * self.chunk_rows
+        try:
+            stored = self._map_file(number)
+        except DamagedBufferError:
+            if self.overlaid is None or self.overlaid[0] > start:  # it held committed rows
+                raise
+            stored = np.zeros((self.chunk_rows, *self.field.shape), self.field.dtype)
+        else:
+            assert self.overlaid is not None
+            first, own = self.overlaid
+            low = max(first, start)
+            mine = own[low - first : start + self.chunk_rows - first]
+            if stored[low - start :][: len(mine)].tobytes() == mine.tobytes():
+                return stored
+        self.apply_overlay(start, copy := stored.copy())
+        self.in_memory.add(number)
+        return copy
+
+    def _map_file(self, number: int) -> Array:
         path = self.chunk_path(number)
         try:
             # Unlike the mmap module, Arrow keeps a mapping without keeping a descriptor.
@@ -126,14 +180,19 @@ class Column:
     def reserve(self, first: int, end: int) -> None:
         """Allocate blocks now: writing to a mapped hole on a full disk would be SIGBUS."""
         for number in self.unmapped(first, end):
-            path = self.chunk_path(number)
-            with files.explaining_full_disk(path), open(path, "ab") as file:
-                try:
-                    os.posix_fallocate(file.fileno(), 0, self.chunk_bytes)
-                except OSError:
-                    Path(path).unlink()
-                    raise
+            self._allocate(number)
         self.map(first, end)
+
+    def _allocate(self, number: int) -> None:
+        path = self.chunk_path(number)
+        with files.explaining_full_disk(path), open(path, "ab") as file:
+            is_new = not file.tell()
+            try:
+                os.posix_fallocate(file.fileno(), 0, self.chunk_bytes)
+            except OSError:
+                if is_new:
+                    Path(path).unlink()
+                raise
 
     def writable(self, number: int) -> mmap.mmap:
         if self._open is None or self._open[0] != number:

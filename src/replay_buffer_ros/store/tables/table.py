@@ -9,13 +9,14 @@ from xxhash import xxh3_64_intdigest
 
 from replay_buffer_ros import files
 from replay_buffer_ros.store.format import metadata
-from replay_buffer_ros.store.format.schema import Array, Field, Rows
+from replay_buffer_ros.store.format.field import Array, Field, Rows
+from replay_buffer_ros.store.format.schema import FRAME_STARTS
 from replay_buffer_ros.store.tables.column import Column, MappedColumn
 
 MappedTable: TypeAlias = Mapping[str, MappedColumn]
 
 _BLOCK_BYTES = 8 << 20
-_UNHASHED = ("flags", "checksum", "valid", "row")
+_UNHASHED = ("flags", "checksum", "valid", "row", FRAME_STARTS)
 
 
 def block_rows(row_bytes: int) -> int:
@@ -78,6 +79,17 @@ class Table:
             for column in self.columns.values():
                 column.unmap_outside(first, end)
                 column.map(first, end)
+        finally:
+            self._note_mappings()
+
+    def overlay(self, name: str, first: int, values: Array | None) -> None:
+        self.columns[name].overlay(first, values)
+        self._note_mappings()
+
+    def write_overlays(self) -> None:
+        try:
+            for column in self.columns.values():
+                column.write_overlay()
         finally:
             self._note_mappings()
 

@@ -1,0 +1,1 @@
+"""Observations that are decoded or resized on their way into a batch."""

@@ -1,0 +1,1 @@
+"""Facts that are added to takes after they were recorded."""
