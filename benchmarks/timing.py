@@ -1,11 +1,24 @@
 """Time calls in interleaved rounds, so that a busy moment hits every contender alike."""
 
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
 ROUNDS = 9
 ROUND_S = 0.15
+
+
+class Remote(subprocess.Popen):
+    """A contender in another process, which answers a duration with its seconds per call."""
+
+    def __init__(self, command, **options):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        super().__init__(command, text=True, **pipes, **options)
+
+    def measure(self, duration):
+        print(duration, file=self.stdin, flush=True)
+        return float(self.stdout.readline())
 
 
 def _seconds_per_call(function, duration):

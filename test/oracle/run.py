@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.machinery import SourceFileLoader
 from multiprocessing import get_context
 
-from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import HealthCheck, Phase, example, given, seed, settings
 
 from oracle.rules import RULES
 
@@ -22,13 +22,13 @@ def run_batch(number):
     """Return the first robot that fails, with the reason, or None."""
     # Only now, so that a rule can be switched off first.
     from oracle.properties import check
-    from oracle.strategies import robots
+    from oracle.strategies import RARE_ROBOTS, robots
 
     failures = []
 
     @seed(number)
     @settings(
-        max_examples=BATCH, deadline=None, database=None, phases=[Phase.generate],
+        max_examples=BATCH, deadline=None, database=None, phases=[Phase.explicit, Phase.generate],
         suppress_health_check=list(HealthCheck),
     )  # fmt: skip
     @given(robots())
@@ -39,6 +39,8 @@ def run_batch(number):
         except AssertionError as error:
             failures.append(f"{error}: {robot}")
 
+    for robot in RARE_ROBOTS:
+        run = example(robot)(run)
     run()
     return next(iter(failures), None)
 

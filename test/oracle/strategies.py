@@ -158,5 +158,12 @@ def arms(draw):
     return robot
 
 
+# Too seldom drawn to rely on: a take ends during an outage, and homing follows at once.
+RARE_ROBOTS = [
+    Arm("trigger", 30, None, "service", "pulse", 250, 2, (10, 1), False, False, None, "sparse", 0,
+        "outage", True, 759),
+]  # fmt: skip
+
+
 def robots():
     return st.one_of(environments(), environments(), arms())

@@ -9,7 +9,7 @@ from replay_buffer_ros import steps
 
 from oracle.properties import check
 from oracle.rules import RULES
-from oracle.strategies import arms, environments
+from oracle.strategies import RARE_ROBOTS, arms, environments
 
 
 @settings(max_examples=2 * settings().max_examples)
@@ -20,6 +20,11 @@ def test_environments(robot):
 
 @given(arms())
 def test_arms(robot):
+    check(robot)
+
+
+@pytest.mark.parametrize("robot", RARE_ROBOTS)
+def test_rare_robots(robot):
     check(robot)
 
 

@@ -3,7 +3,6 @@
 python test/support/robot_load.py 600
 """
 
-import os
 import signal
 import sys
 import tempfile
@@ -20,11 +19,10 @@ from geometry_msgs.msg import Twist
 from sensor_msgs.msg import Image, Imu, JointState, LaserScan
 
 from replay_buffer_ros import ReplayBuffer
-from replay_buffer_ros.nodes.demo.supervisor import local_environment
 
 from support.buffers import stored
-from support.processes import PROJECT_ROOT, python_process, resources
-from support.ros import Rig
+from support.processes import python_process, resources
+from support.ros import Rig, prepare_for_cameras
 
 RATES = {"joints": 500, "imu": 200, "scan": 10, "left": 30, "right": 30, "cmd": 20}
 KINDS = {
@@ -135,11 +133,6 @@ def run(seconds, directory):
 
 
 if __name__ == "__main__":
-    environment = local_environment()
-    os.environ.clear()
-    profile = str(PROJECT_ROOT / "config/fastdds_large_messages.xml")
-    os.environ.update(
-        environment, FASTDDS_DEFAULT_PROFILES_FILE=profile, FASTRTPS_DEFAULT_PROFILES_FILE=profile
-    )
+    prepare_for_cameras()
     with tempfile.TemporaryDirectory() as scratch:
         run(float(sys.argv[1]), Path(scratch))

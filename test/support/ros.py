@@ -1,6 +1,7 @@
 """A buffer node in its own process, and plain rclpy publishers to talk to it."""
 
 import json
+import os
 import signal
 import subprocess
 import uuid
@@ -12,11 +13,12 @@ from std_msgs.msg import Bool, Float32, Float32MultiArray
 from std_srvs.srv import Trigger
 
 from replay_buffer_ros import ReplayBuffer, ReplayClient
+from replay_buffer_ros.nodes.demo.supervisor import local_environment
 from replay_buffer_ros.nodes.runtime import Runtime
 from replay_buffer_ros.nodes.service.caller import Caller
 
 from support.buffers import stored
-from support.processes import COMMAND, server_of, wait_for
+from support.processes import COMMAND, PROJECT_ROOT, server_of, wait_for
 
 needs_fast_dds = pytest.mark.skipif(
     "fastrtps" not in get_rmw_implementation_identifier(), reason="it is about Fast DDS itself"
@@ -28,6 +30,15 @@ DEFAULT_TOPICS = {
     "collision": Bool,
     "terminated": Bool,
 }
+
+
+def prepare_for_cameras():
+    """For a script: keep DDS to this host, and give it the profile for large messages."""
+    environment, profile = local_environment(), PROJECT_ROOT / "config/fastdds_large_messages.xml"
+    os.environ.clear()
+    os.environ.update(environment)
+    for name in ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE"):
+        os.environ[name] = str(profile)
 
 
 class Rig:
