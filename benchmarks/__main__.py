@@ -9,7 +9,18 @@ from pathlib import Path
 
 from replay_buffer_ros.nodes.demo.supervisor import local_environment
 
-GROUPS = ("vector", "pixels", "cameras", "wear", "service", "adapters", "files", "wide", "scale")
+GROUPS = (
+    "vector",
+    "pixels",
+    "cameras",
+    "wear",
+    "env",
+    "service",
+    "adapters",
+    "files",
+    "wide",
+    "scale",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}")

@@ -20,12 +20,13 @@ intervention:
     - {topic: /policy/joint_trajectory, joints: [shoulder_pan, shoulder_lift, elbow, wrist]}
     - {topic: /policy/gripper, when_silent: hold}
 events:
-  success: {topic: /task/success}
+  success: {topic: /task/success}  # the service succeed_episode sets it too
 reward: {expression: success}
 episode:
   start: manual  # ros2 service call /replay_buffer/start_episode std_srvs/srv/Trigger
   terminate_on: [success]
   max_steps: 300
+rare: {events: [intervention], capacity: 50000}  # takeovers outlive the ring; successes do not
 labels:
   task: /task/name
 provenance: {robot: arm-01, calibration: "2026-11"}

@@ -22,7 +22,10 @@ settings.register_profile(
 )
 settings.load_profile("default")
 
-_WARM_UP = "from replay_buffer_ros.sampling.warm_up import warm_up; warm_up()"
+_PREPARATIONS = {
+    "sampling.warm_up": "warm_up()",
+    "nodes.compat.interface_build": "provide_interfaces(); provide_tf_messages()",
+}
 
 # DDS must not leave this host, nor meet a robot on it or another worker's nodes.
 _environment = local_environment()
@@ -32,9 +35,13 @@ os.environ.update(_environment, ROS_DOMAIN_ID=str(60 + _worker % 40))
 
 
 def pytest_sessionstart(session):
-    """Compile the kernels once, or every worker and node would, while its test waits."""
+    """Compile kernels and interfaces once, or every worker and node would, while its test waits."""
     if "PYTEST_XDIST_WORKER" not in os.environ:
-        subprocess.run([sys.executable, "-c", _WARM_UP], check=True)
+        lines = (
+            f"from replay_buffer_ros.{m} import *; {call}" for m, call in _PREPARATIONS.items()
+        )
+        for child in [subprocess.Popen([sys.executable, "-c", line]) for line in lines]:
+            child.wait()
 
 
 @pytest.fixture

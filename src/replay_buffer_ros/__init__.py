@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 from replay_buffer_ros.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from replay_buffer_ros.nodes.env.robot_env import RobotEnv as RobotEnv
     from replay_buffer_ros.nodes.service.client import ReplayClient as ReplayClient
     from replay_buffer_ros.sampling.sampler import Sampler
     from replay_buffer_ros.store import Camera, ReplayBuffer
 
 __version__ = "0.2.0"
-__all__ = ["Camera", "ReplayBuffer", "Sampler"]  # not ReplayClient, or `import *` would need ROS
+__all__ = ["Camera", "ReplayBuffer", "Sampler"]  # `import *` must not need ROS
 
 # Imported on first use, so that reading a buffer needs no ROS and `info` does not load Numba.
 __getattr__ = lazy_names(
@@ -18,5 +19,6 @@ __getattr__ = lazy_names(
     Camera="store",
     ReplayBuffer="store",
     ReplayClient="nodes.service.client",
+    RobotEnv="nodes.env.robot_env",
     Sampler="sampling.sampler",
 )

@@ -269,3 +269,14 @@ def test_steps_are_counted_while_a_held_part_of_the_action_has_never_spoken(benc
     rows = recording.play([*messages, (99.98, "/go", flag(1)), (101.04, "/grip", number(1))]).rows()
     assert len(rows["x"]) == 10
     assert "nothing on /grip in this step; step dropped" in recording.warnings[0]
+
+
+@pytest.mark.parametrize(("verdict", "reward"), [("success", 1), ("failure", 0)])
+def test_an_operators_verdict_gives_the_reward_and_a_label(bench, verdict, reward):
+    recording = bench(ARM, events={"success": {"by": "operator"}}, episode={})
+    messages = sensor(100, 99.503, 103) + commands(100.05, range(4))
+    (reply,) = with_calls(recording, messages, {101.5: f"terminate {verdict}"})
+    rows = recording.rows()
+    assert reply.result()
+    assert (rows["reward"], rows["terminated"]) == ([0, 0, 0, reward], [0, 0, 0, 1])
+    assert recording.recorder.buffer.episodes()[0]["labels"] == {"success": bool(reward)}

@@ -34,6 +34,11 @@ def import_bags(
     warn: Warn,
 ) -> Iterator[BagResult]:
     """Yield a result for each bag. One that cannot be used has an `error`, and stores nothing."""
+    if config.step.by == "env":
+        raise InvalidInputError(
+            "with `step: {by: env}` only RobotEnv makes steps; for a bag, use a copy of the config "
+            "without `by`, `type` and `reset_service`"
+        )
     with closing(TargetBuffer(config, path, dry_run)) as target:
         new: dict[str, Bag] = {}
         imported, copies = _imported(target), []

@@ -3,6 +3,7 @@
 import array
 import dataclasses
 import re
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -49,10 +50,18 @@ class FieldPath:
                 self.steps.append(name or int(index))
 
     def get(self, message: Any) -> Any:
-        first = self.steps[0]
-        if first not in field_names(message) and type_name(message).endswith("Stamped"):
-            message = getattr(message, field_names(message)[-1])  # linear.x of a TwistStamped
-        return self.follow(message, 0)
+        return self.follow(self._body(message), 0)
+
+    def set(self, message: Any, number: float) -> None:
+        """For a path of names that leads to one number."""
+        *outer, last = map(str, self.steps)
+        holder = reduce(getattr, outer, self._body(message))
+        setattr(holder, last, type(getattr(holder, last))(number))
+
+    def _body(self, message: Any) -> Any:
+        if self.steps[0] not in field_names(message) and type_name(message).endswith("Stamped"):
+            return getattr(message, field_names(message)[-1])  # linear.x of a TwistStamped
+        return message
 
     def follow(self, value: Any, start: int) -> Any:
         """Apply the steps from number `start` on."""

@@ -1,5 +1,6 @@
 """The config that recording and import share. docs/config.md describes every key."""
 
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -59,12 +60,13 @@ class Event(Section):
     delay: ShortSeconds | None = None
     when: str | None = None
     function: Function | None = None
+    by: Literal["operator"] | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        self._one_of("topic", "when", "function")
+        self._one_of("topic", "when", "function", "by")
         if self.topic is None:
-            self.refuse("fields", "hold", "delay", because="this event is computed")
+            self.refuse("fields", "hold", "delay", because="this event has no topic")
         return self
 
 
@@ -88,7 +90,7 @@ class Reward(Section):
 class Stepping(Section):
     rate: Annotated[Number, Field(ge=0.01, le=10_000)] | None = 10
     trigger: str | None = None
-    by: Literal["action"] | None = None
+    by: Literal["action", "env"] | None = None
     clock: Literal["source", "header", "sim"] = "source"
     lateness: ShortSeconds = 0.25
     burst: ShortSeconds = 0.02
@@ -107,6 +109,7 @@ class Episode(Section):
     max_steps: Count | None = None
     start: Literal["auto", "manual"] = "auto"
     start_topic: Flag | None = None
+    reset_service: Topic | None = None
 
     @model_validator(mode="after")
     def _flags_are_instants(self) -> Self:
@@ -180,6 +183,7 @@ class Config(Section):
         check_at(("buffer",), lambda: Settings.parse(**self.settings))
         check_at(("provenance",), plain_json, "provenance", self.provenance)
         self._check_action_keys()
+        self._check_env_keys()
         for name, parts in self.observation.items():
             for part in parts if len(parts) > 1 else ():
                 part.refuse("store", because="the parts are joined", under=("observation", name))
@@ -196,6 +200,9 @@ class Config(Section):
                 check_at(("episode", key), check_choice, "event", name, self.event_names)
         for name in Protection.parse(self.rare).events or ():
             check_at(("rare", "events"), check_choice, "event", name, self.event_names)
+        whole = self.rare.get("whole") if isinstance(self.rare, dict) else None
+        for name in Protection.parse(self.rare).whole if whole else ():
+            check_at(("rare", "whole"), check_choice, "event", name, self.event_names)
         known = [name for name in self.event_names if name not in self.computed_events]
         for name, event in self.computed_events.items():
             if event.when is not None:
@@ -216,7 +223,7 @@ class Config(Section):
             raise ConfigKeyError(
                 ("step", "rate"), "with no rate and no commands, give step.outcome"
             )
-        leading = self.action[:1] if self.step.by else []
+        leading = self.action[:1] if self.step.by == "action" else []
         for part in leading:
             part.refuse("when_silent", because="each step has this command", under=("action",))
         reason = "it is for the action's first topic, with step.by: action"
@@ -227,6 +234,40 @@ class Config(Section):
             part.refuse(
                 "next", because="a proposal is a command", under=("intervention", "proposal")
             )
+
+    def _check_env_keys(self) -> None:
+        if self.step.by != "env":
+            reason = "it is for RobotEnv, with `step: {by: env}`"
+            self.episode.refuse("reset_service", because=reason, under=("episode",))
+            for part in (*self.action, *self.commands):
+                part.refuse("type", because=reason, under=("action",))
+            return
+        if self.step.rate is None or self.step.clock == "header":
+            raise ConfigKeyError(
+                ("step",), "RobotEnv needs a rate, and the source or the sim clock"
+            )
+        if self.intervention and not self.intervention.proposal:
+            raise ConfigKeyError(("intervention",), "RobotEnv needs `proposal`, to send actions to")
+        for part in self.action:
+            part.refuse("next", because="RobotEnv's action is the policy's", under=("action",))
+        if len({absolute(part.topic) for part in self.commands}) < len(self.commands):
+            raise ConfigKeyError(("action",), "RobotEnv needs a topic for each part of the action")
+        for key, outcome in self.outcomes().items():
+            if (outcome.delay or 0) >= 1 / self.step.rate:
+                place = (*self.place_of(key), "delay")
+                raise ConfigKeyError(
+                    place, "`step` waits for this delay, so it must be under a period"
+                )
+
+    @property
+    def commands(self) -> list[Command]:
+        """Where a policy sends its action."""
+        return (self.intervention and self.intervention.proposal) or self.action
+
+    def stepping(self) -> dict[str, Any]:
+        """All that decides what a step holds, as JSON."""
+        others = {"buffer", "rare", "provenance", "meaning", "serve", "msg_paths"}
+        return dict(json.loads(json.dumps(self.model_dump(exclude=others))))
 
     @property
     def trigger(self) -> str | None:
@@ -271,7 +312,8 @@ class Config(Section):
         """How messages were placed in steps, with the defaults filled in."""
         step = self.step
         if self.trigger is None:
-            parts = [f"by action, delay {self.action[0].delay or 0:g}" if step.by else "grid"]
+            by_action = f"by action, delay {self.action[0].delay or 0:g}"
+            parts = [{None: "grid", "action": by_action, "env": "by env"}[step.by]]
         else:
             parts = [f"{'trigger' if step.rate else 'lockstep on'} {self.trigger}"]
         default = "0" if self.trigger is None else f"{step.burst:g} (burst)"
@@ -294,7 +336,7 @@ class Config(Section):
 
     @property
     def computed_events(self) -> dict[str, Event]:
-        return {name: event for name, event in self.events.items() if event.topic is None}
+        return {name: event for name, event in self.events.items() if event.when or event.function}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -312,7 +354,9 @@ class Config(Section):
 
     def run_provenance(self) -> dict[str, Any]:
         """The user's provenance, and the definitions that may change between runs."""
-        events = {name: _source_text(event, event.when) for name, event in self.events.items()}
+        events = {
+            name: _source_text(event, event.when or event.by) for name, event in self.events.items()
+        }
         described = {"event_definitions": "; ".join(f"{n} = {text}" for n, text in events.items())}
         described |= {"pairing": self.pairing(), "signals_version": str(SIGNALS_VERSION)}
         if reward := self.reward:

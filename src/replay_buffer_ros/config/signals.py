@@ -36,6 +36,12 @@ def _definition(section: BaseModel, *keys: str) -> dict[str, Any]:
     return values | ({"topic": absolute(values["topic"])} if values.get("topic") else {})
 
 
+def _pairs(given: object) -> object:
+    """One pair holds for every component."""
+    is_one = isinstance(given, list | tuple) and not any(isinstance(x, list | tuple) for x in given)
+    return [given] if is_one else given
+
+
 class Signal(Section):
     """Numbers taken from one topic."""
 
@@ -55,7 +61,9 @@ class Signal(Section):
         | None
     ) = None  # fmt: skip
     shape: Annotated[list[Count], BeforeValidator(listed)] | None = None
-    bounds: tuple[float, float] | None = None
+    bounds: (
+        Annotated[list[tuple[float, float]], BeforeValidator(_pairs), Field(min_length=1)] | None
+    ) = None
     resize: tuple[Annotated[Count, Field(le=8192)], Annotated[Count, Field(le=8192)]] | None = None
     no_return: Annotated[Number, Field(allow_inf_nan=False)] | None = None
 
@@ -65,8 +73,10 @@ class Signal(Section):
             raise InvalidInputError("'topic' is missing")
         if not self.resize:
             self.refuse("fit", because="it says how to resize")
-        if self.bounds and not self.bounds[0] <= self.bounds[1]:
-            raise ConfigKeyError(("bounds",), "bounds must be [lowest, highest]")
+        if not all(low <= high for low, high in self.bounds or ()):
+            raise ConfigKeyError(
+                ("bounds",), "bounds must be [lowest, highest], or a list of those"
+            )
         if self.shape is not None:
             check_at(("shape",), Column.parse, "the signal", (self.dtype or "uint8", self.shape))
         return self
@@ -143,6 +153,7 @@ class Command(Signal):
     ) = None
     next: str | None = None
     delta: bool = False
+    type: Annotated[str, Field(pattern=r"^\w+/(msg/)?\w+$")] | None = None
 
     @model_validator(mode="after")
     def _keys_are_used(self) -> Self:
@@ -153,7 +164,7 @@ class Command(Signal):
         if self.next is None:
             self.refuse("delta", because="it is for `next`")
         else:
-            others = type(self).model_fields.keys() - {"next", "delta", "dtype", "bounds"}
+            others = Command.model_fields.keys() - {"next", "delta", "dtype", "bounds"}
             self.refuse(*sorted(others), because="the action is the next observation")
         return self
 

@@ -1,5 +1,6 @@
 """Which nodes run together. The launch files and `replay-buffer demo` both start these lists."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,8 +9,9 @@ from replay_buffer_ros.share import share_directory
 
 class NodeSpec(NamedTuple):
     name: str
-    arguments: list[str]  # of `replay-buffer`
+    arguments: list[str]
     ends_run: bool = False  # when it exits cleanly, the others are stopped
+    program: Sequence[str] = ("-m", "replay_buffer_ros")  # what Python runs
 
 
 def _options(**values: object) -> list[str]:

@@ -1,7 +1,7 @@
 """Our ROS types, and the conversion of batches and errors to and from them."""
 
 import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -19,9 +19,17 @@ from replay_buffer_ros.store import Array
 
 provide_interfaces()
 
-from replay_buffer_ros.srv import Label, Named, Sample, SetProvenance, UpdatePriorities  # noqa: E402
+from replay_buffer_ros.srv import (  # noqa: E402
+    Label,
+    Mirror,
+    Named,
+    Sample,
+    SetProvenance,
+    StoreSteps,
+    UpdatePriorities,
+)
 
-__all__ = ["Label", "Named", "Sample", "SetProvenance", "UpdatePriorities"]
+__all__ = ["Label", "Mirror", "Named", "Sample", "SetProvenance", "StoreSteps", "UpdatePriorities"]
 
 _ALIGNMENT = 8
 _ERRORS: dict[int, type[ReplayBufferError]] = {
@@ -60,6 +68,17 @@ def report(error: Exception, response: Any) -> None:
     codes = (code for code, kind in _ERRORS.items() if isinstance(error, kind))
     other = Sample.Response.INVALID if isinstance(error, NotFoundError) else Sample.Response.FAILED
     response.status, response.message = next(codes, other), describe(error)
+
+
+def reporting(handler: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def serve(request: Any, response: Any) -> Any:
+        try:
+            return handler(request, response)
+        except Exception as error:  # no request may stop the others
+            report(error, response)
+            return response
+
+    return serve
 
 
 def describe(error: Exception) -> str:

@@ -5,13 +5,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.errors import InvalidInputError, UnusableError
 from replay_buffer_ros.signals.extractor import Extractor
+from replay_buffer_ros.steps.pair import Step
+from replay_buffer_ros.steps.timeline import Timeline
 from replay_buffer_ros.store import Array, Frame
 
 #: For each column, each part's type, shape and meaning.
 Found: TypeAlias = dict[str, list[dict[str, Any]]]
 Extractors: TypeAlias = Mapping[str, Sequence[Extractor]]
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
 _DEPTH_UNITS = {"uint16": "mm", "float32": "m"}
 
 
@@ -27,6 +30,26 @@ class Row(NamedTuple):
     truncated: bool
     events: list[str]
     labels: Mapping[str, Any]
+    success: bool | None = None
+
+
+def row_of(step: Step) -> Row:
+    """Raises UnusableError if the step cannot be stored."""
+    assert step.action is not None
+    if step.reward is not None and not abs(step.reward) <= _LARGEST_REWARD:
+        raise UnusableError(f"reward holds {step.reward}, which float32 cannot store")
+    start, end = step.start, step.end
+    return Row(
+        start.finished(), start.at.time, step.action, step.proposal, step.reward, end.finished(),
+        end.at.time, "terminated" in step.ends, "truncated" in step.ends, sorted(step.events),
+        step.labels, step.success,
+    )  # fmt: skip
+
+
+def extractors_of(line: Timeline) -> Extractors:
+    columns: dict[str, Any] = {f"observation/{name}": s for name, s in line.observation.items()}
+    columns |= {"action": line.action, "extra/proposed_action": line.proposal}
+    return {name: [each.extract for each in parts] for name, parts in columns.items()}
 
 
 def describe(extractors: Extractors) -> Found:

@@ -8,7 +8,7 @@ import numpy as np
 
 from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.errors import DiskFullError, InvalidInputError, NotReadyError, UnusableError
-from replay_buffer_ros.recording.columns import Extractors, Row
+from replay_buffer_ros.recording.columns import Extractors, Row, extractors_of, row_of
 from replay_buffer_ros.recording.tally import Tally
 from replay_buffer_ros.signals.message import Key
 from replay_buffer_ros.steps.assembler import Assembler
@@ -16,15 +16,12 @@ from replay_buffer_ros.steps.clocks import with_clock
 from replay_buffer_ros.steps.episodes import Episodes
 from replay_buffer_ros.steps.pair import Step
 from replay_buffer_ros.steps.timeline import NEVER, Timeline
-from replay_buffer_ros.store import Frame, ReplayBuffer
+from replay_buffer_ros.store import ReplayBuffer
 
 _BY_ACTION = (
     "action: the commands come at about the rate, but some fall in no step; "
     "for one step a command, write `step: {by: action}`"
 )
-
-
-_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class RowSink(Protocol):
@@ -67,15 +64,14 @@ class Recorder:
         self._last_command: Key = NEVER
         rules = config.episode
         manual = (rules.start == "manual" and has_services) or rules.start_topic is not None
+        manual &= config.step.by != "env"
         self.timeline = line = Timeline(config)
         self.episodes = Episodes(line, self, tally, manual)
         assembler = Assembler(line, self.episodes, tally)
-        self.topics = assembler.topics
+        self.topics = [] if config.step.by == "env" else assembler.topics
         self.input = with_clock(config, assembler, tally)
         if destination is not None:
-            columns: dict[str, Any] = {f"observation/{n}": s for n, s in line.observation.items()}
-            columns |= {"action": line.action, "extra/proposed_action": line.proposal}
-            destination.attach({n: [s.extract for s in parts] for n, parts in columns.items()})
+            destination.attach(extractors_of(line))
 
     @property
     def buffer(self) -> ReplayBuffer | None:
@@ -115,18 +111,7 @@ class Recorder:
         if step.labels is not self._labels:
             self.note_drops()  # so that they count against the policy that had them
             self._labels = step.labels
-        assert step.action is not None
-        if step.reward is not None and not abs(step.reward) <= _LARGEST_REWARD:
-            raise UnusableError(f"reward holds {step.reward}, which float32 cannot store")
-        for value in (*step.start.observation.values(), *step.end.observation.values()):
-            if isinstance(value, Frame):
-                value.wait()
-        row = Row(
-            step.start.observation, step.start.at.time, step.action, step.proposal, step.reward,
-            step.end.observation, step.end.at.time, "terminated" in step.ends,
-            "truncated" in step.ends, sorted(step.events), step.labels,
-        )  # fmt: skip
-        target.write(row, new_episode, new_take)
+        target.write(row_of(step), new_episode, new_take)
         if self.disk_full:
             self._log("there is room again, so recording has resumed")
         self.disk_full = False

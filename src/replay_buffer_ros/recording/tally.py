@@ -18,6 +18,7 @@ class Tally:
         self.episodes = 0
         self.repeated = 0  # steps in which some observation had no new message
         self.unused_commands = 0  # published during stored steps, but the action of none
+        self.late_steps = 0  # for which a policy took longer than the period
         self.dropped: Counter[str] = Counter()
         self.problems: dict[str, str] = {}  # the latest detail of each reason
         self.last_problem: str | None = None  # since the last stored step

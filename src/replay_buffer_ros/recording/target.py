@@ -135,6 +135,9 @@ class TargetBuffer:
             extras=extras, stamp_ns=row.end_ns,
         )  # fmt: skip
         self.has_steps = True
+        if row.success is not None:
+            with suppress(DiskFullError):  # the step is stored, with its event
+                buffer.label(buffer.view().episodes - 1, success=row.success)
 
     def end_episode(self) -> None:
         if self.buffer is not None:

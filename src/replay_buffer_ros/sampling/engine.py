@@ -38,6 +38,7 @@ class Engine:
         if name is not None:
             check_name("sampler", name)
         self.options = options
+        options.check_buffers(len(buffers))
         schema = batch_schema(buffers, options)
         self.sources = [
             SampledBuffer(buffer, number, schema, options) for number, buffer in enumerate(buffers)

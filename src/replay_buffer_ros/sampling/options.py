@@ -22,8 +22,8 @@ class Options:
 
     # Which transitions
     seed: int | None = None
-    where: Mapping[str, Any] = field(default_factory=dict)
-    shares: Sequence[float] | None = None
+    where: Mapping[str, Any] | Sequence[Mapping[str, Any]] = field(default_factory=dict)
+    shares: Sequence[float | None] | None = None
     rare_fraction: float | None = None
     rare_events: Sequence[str] | None = None
     prioritized: bool = False
@@ -102,6 +102,14 @@ class Options:
             "random_shift and random_crop both move the image; choose one",
         )
 
+    def check_buffers(self, count: int) -> None:
+        for what, given in (("shares", self.shares), ("filters in where", self.where)):
+            if isinstance(given, Sequence) and len(given) != count:
+                raise InvalidInputError(f"{len(given)} {what} for {count} buffers")
+
+    def where_of(self, buffer: int) -> Mapping[str, Any]:
+        return self.where if isinstance(self.where, Mapping) else self.where[buffer]
+
     @property
     def multi_step(self) -> list[str]:
         """The options in use that read a transition's neighbours."""
@@ -130,8 +138,12 @@ def _checked(key: str, value: Any) -> Any:
         case "updates_per_step":
             return check_number(key, value, 1e-6, 1e6)
         case "shares":
-            shares = tuple(check_number("each share", each, 0) for each in _sequence(key, value))
-            check_number("the sum of shares", sum(shares), 1e-9)
+            given = _sequence(key, value)
+            shares = tuple(
+                None if each is None and at else check_number("each share", each, 0)
+                for at, each in enumerate(given)
+            )
+            check_number("the sum of shares", sum(filter(None, shares)), 1e-9)
             return shares
         case "random_crop":
             return _size(key, value)
@@ -142,14 +154,19 @@ def _checked(key: str, value: Any) -> Any:
         case "cache_bytes":
             return check_count(key, value)
         case "where":
-            if not isinstance(value, Mapping):
-                raise InvalidInputError(f"where must map names to values: {value!r}")
-            return check_where({str(name): wanted for name, wanted in value.items()})
+            is_each = isinstance(value, list | tuple)
+            return tuple(_where(each or {}) for each in value) if is_each else _where(value)
         case "padding":
             check_choice(key, value, ("zero", "edge"))
         case "hindsight":
             check_choice("hindsight strategy", value, ("future", "final", "episode"))
     return str(value)
+
+
+def _where(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InvalidInputError(f"where must map names to values: {value!r}")
+    return check_where({str(name): wanted for name, wanted in value.items()})
 
 
 def _size(key: str, value: Any, most: int = 1 << 62) -> tuple[int, ...]:

@@ -31,7 +31,8 @@ class SampledBuffer:
         self.buffer, self.schema = buffer, schema
         self.tag = number << BUFFER_SHIFT
         self._options = options
-        self._filter = Filter(options.where)
+        self.where = options.where_of(number)
+        self._filter = Filter(self.where)
         self._warned = False
         #: Selectors remember this and not the view, which keeps deleted chunks on the disk.
         self.version = 0

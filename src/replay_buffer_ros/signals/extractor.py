@@ -133,16 +133,23 @@ class Extractor:
             value = value.reshape(self.shape)
         if value.dtype.kind == "f" and not np.isfinite(value).all():
             raise UnusableError(self._first(value, ~np.isfinite(value)), "not finite")
-        if bounds := self.signal.bounds:
-            with np.errstate(over="ignore"):  # a bound may be inf as float32
-                outside = (value < bounds[0]) | (value > bounds[1])
-            if outside.any():
-                raise UnusableError(
-                    f"{self._first(value, outside)}, outside {list(bounds)}", "out of bounds"
-                )
-        value = value if self.dtype is None else cast_exactly("it", value, self.dtype)
+        stored = value if self.dtype is None else cast_exactly("it", value, self.dtype)
+        if self.signal.bounds:
+            # A bound is rounded as the value was: float32's 0.1 is a little over 0.1.
+            self._check_bounds(stored if stored.itemsize < value.itemsize else value)
+        value = stored
         self.shape, self.dtype = value.shape, value.dtype
         return value
+
+    def _check_bounds(self, value: Array) -> None:
+        pairs = self.signal.bounds or []
+        if len(pairs) not in (1, value.size):
+            raise UnusableError(f"sent {value.size} numbers, but bounds has {len(pairs)} pairs")
+        with np.errstate(over="ignore"):  # a bound may be inf as float32
+            low, high = np.array(pairs, value.dtype if value.dtype.kind == "f" else float).T
+        if (outside := (value.ravel() < low) | (value.ravel() > high)).any():
+            pair = list(pairs[int(outside.argmax()) % len(pairs)])
+            raise UnusableError(f"{self._first(value, outside)}, outside {pair}", "out of bounds")
 
     def _first(self, value: Array, is_wrong: Array) -> str:
         at, names = int(is_wrong.argmax()), self.meaning.names or ()

@@ -22,6 +22,8 @@ def answer(line: Timeline, part: Values[Command], start: Moment, end: Moment) ->
         return begin, _next_observation(part, start, end)
     past = part.between(opening, begin)[: -OLDER_MESSAGES - 1 : -1]
     within = part.between(begin, close)
+    if line.config.step.by == "env":  # what a mux passes on first may still be the last action
+        within.reverse()
     if begin == opening and _answers_the_final_state(line, part, begin, within):
         del within[0]
     held = past if spec.when_silent == "hold" else []
@@ -62,6 +64,8 @@ def _window(line: Timeline, start: Moment, end: Boundary) -> tuple[Key, Key, Key
     at = start.at
     if line.config.trigger:
         return at.key, at.key, end.key
+    if line.config.step.by == "env":  # an end may have cut the step before its command
+        return at.key, at.key, max(end.key, (line.proposal or line.action)[-1].keys[-1])
     if not line.config.step.by:  # a command at the very time of a tick belongs to the next step
         return max((each.key for each in start.messages), default=at.key), at.key, (end.time, -1)
     if at.cause is None:

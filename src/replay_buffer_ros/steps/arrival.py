@@ -49,7 +49,11 @@ class TopicHealth:
 
 
 class Arrivals:
-    def __init__(self, consumer: Consumer, reporter: Reporter, lateness: int) -> None:
+    def __init__(
+        self, consumer: Consumer, reporter: Reporter, lateness: int, tolerance: int = 0
+    ) -> None:
+        """A message that missed a `flush` by no more than `tolerance` simply counts after it."""
+        self._tolerance = tolerance
         self.topics: dict[str, TopicHealth] = {}
         self._consumer = consumer
         self._reporter = reporter
@@ -86,7 +90,8 @@ class Arrivals:
         if message.numbered or not (away or message.latched):
             self._observe_clock(message, health.host, arrival)
         notice = self._check_sequence(message, health, publisher, sequence)
-        if message.time + health.host.clock.offset < self._released and not message.latched:
+        behind = self._released - message.time - health.host.clock.offset
+        if behind > self._tolerance and not message.latched:
             health.late += 1
             self._reporter.warn("late message", f"{topic} came later than step.lateness")
             # It is still passed on, because an event must protect its lead-up.

@@ -10,7 +10,7 @@ def next_instant(line: Timeline, start: Boundary) -> Boundary:
     regular = _next_command(line, start) if line.config.step.by else _next_tick(line, start)
     if (stop := line.bounded(start.key, LAST)) < regular.key:
         regular = Boundary(stop, blank=True)
-    return _end_before(line, start, regular) or regular
+    return end_before(line, start, regular) or regular
 
 
 def _next_tick(line: Timeline, start: Boundary) -> Boundary:
@@ -56,7 +56,7 @@ def final_key(line: Timeline, sensor: Series, end: Key, delay: int) -> Key:
     return first.key if first else (end[0] - delay, end[1])
 
 
-def _end_before(line: Timeline, start: Boundary, regular: Boundary) -> Boundary | None:
+def end_before(line: Timeline, start: Boundary, regular: Boundary) -> Boundary | None:
     """By the next tick or command the robot may have been reset, so an end cuts its step short."""
     found = []
     for flag in () if start.final or start.blank else line.enders:

@@ -73,7 +73,7 @@ class Episodes:
     def take(self, step: Step) -> None:
         calls, self._calls = self._calls, []
         for call, key in calls:
-            (step.events if call.event else step.ends).setdefault(call.event or "terminated", key)
+            step.obey(call, key)
         unknown = self._computed.add_events(step)
         self._blocking &= {*step.events, *step.lingering, *unknown}
         ending = self._ending.intersection(step.events) - self._blocking
@@ -160,6 +160,7 @@ class Episodes:
         """An end that follows the last command goes to that step, with its events and reward."""
         line, idle = self._line, {name: end for name, call in self._marks if call is None}
         held.ends, held.events = step.ends, idle | step.events | held.events
+        held.success = step.success
         self._keep_rewards(step, end[0])
         until = (end[0] + max(line.burst, (line.reward and line.reward.delay) or 0), LAST)
         late = [
@@ -252,12 +253,7 @@ class Episodes:
         self.held, self._marks, self._late_rewards = None, [], []
         if step is None:
             return False
-        for name, events in (
-            ("terminated", self._rules.terminate_on),
-            ("truncated", self._rules.truncate_on),
-        ):
-            if step.events.keys() & events:
-                step.ends[name] = step.end.at.key
+        step.end_by_events(self._rules)
         try:
             self._computed.add_reward(step)
             self._sink.store(step, step.start is not self._last, not self._take_steps)

@@ -51,6 +51,7 @@ class Label:
 
 
 Verb: TypeAlias = Literal["start", "end", "terminate", "discard", "pause", "resume", "mark"]
+VERDICTS = ("failure", "success")  # the events with which a person may terminate a take
 
 
 @dataclass(slots=True)
@@ -59,7 +60,7 @@ class Control:
 
     time: int
     verb: Verb
-    event: str = ""  # for a mark
+    event: str = ""  # for a mark, or one of VERDICTS
     reply: Future[str] = field(default_factory=Future)
 
 

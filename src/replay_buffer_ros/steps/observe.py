@@ -15,7 +15,7 @@ from replay_buffer_ros.steps.boundaries import final_key
 from replay_buffer_ros.steps.items import LAST, SECOND, nanoseconds
 from replay_buffer_ros.steps.series import Values
 from replay_buffer_ros.steps.timeline import NEVER, Boundary, Timeline
-from replay_buffer_ros.store import Array
+from replay_buffer_ros.store import Array, Frame
 
 GAP = "gap"
 STOP = "cut short"  # the reason for a step that a call, or the start or end of listening, cut short
@@ -30,6 +30,15 @@ class Moment:
     observation: dict[str, Array] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)  # but for standing ones, such as a goal
     problem: UnusableError | None = None
+
+    def finished(self) -> dict[str, Array]:
+        """The observation, once its frames are encoded. Raises what is wrong with it."""
+        if self.problem:
+            raise self.problem
+        for value in self.observation.values():
+            if isinstance(value, Frame):
+                value.wait()
+        return self.observation
 
 
 def observe(line: Timeline, at: Boundary) -> Moment:

@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from replay_buffer_ros.config.models import Episode
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.fields import join
 from replay_buffer_ros.signals.message import Key, Message
 from replay_buffer_ros.steps import doubts
 from replay_buffer_ros.steps.actions import NO_ACTION, answer
-from replay_buffer_ros.steps.items import LAST
+from replay_buffer_ros.steps.items import LAST, VERDICTS, Control
 from replay_buffer_ros.steps.levels import check_alive, holds, is_periodic
 from replay_buffer_ros.steps.observe import GAP, Moment
 from replay_buffer_ros.steps.series import Outcome, Series
@@ -41,6 +42,20 @@ class Step:
     problem: UnusableError | None = None
     lost: int = 1  # how many steps a drop stands for
     quiet: bool = False  # the robot seems to be off, or only just on
+    success: bool | None = None  # as a person judged the take that ends here
+
+    def obey(self, call: Control, key: Key) -> None:
+        """Take an operator's mark or end."""
+        if call.event:
+            self.events.setdefault(call.event, key)
+        if call.verb == "terminate":
+            self.ends.setdefault("terminated", key)
+            self.success = bool(VERDICTS.index(call.event)) if call.event else self.success
+
+    def end_by_events(self, rules: Episode) -> None:
+        for name, events in (("terminated", rules.terminate_on), ("truncated", rules.truncate_on)):
+            if self.events.keys() & events:
+                self.ends[name] = self.end.at.key
 
 
 def pair(line: Timeline, start: Moment, end: Moment) -> Step:

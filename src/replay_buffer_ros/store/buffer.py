@@ -286,6 +286,14 @@ class ReplayBuffer:
             self._resume_take(writer)
         self._opening, self._in_episode = None, not flags
 
+    def resume_episode(self) -> bool:
+        """Go on with the newest episode, which stopped without an end. False if there is none."""
+        self._writable()
+        view = self.view()
+        self._opening = None
+        self._in_episode = bool(view.end) and not view.read("flags", np.array([view.end - 1]))[0]
+        return self._in_episode
+
     def _resume_take(self, writer: Writer) -> None:
         """After the rows, or a crash could leave the record to another run's episode."""
         if (first := self._log.end - 2) != writer.session_start:

@@ -237,7 +237,7 @@ class Log:
         """Act on a written row. Skipped rows must not start an episode or raise an event."""
         if step == 0 or row >= self.incidents.closes_at:
             self.incidents.close(row)
-        if events and (rising := events & ~self.events & self._protected_events()):
+        if events and (rising := self._rising(events)):
             self.incidents.trigger(row, step, episode, rising)
         self.end, self.episode, self.step, self.events = row + 1, episode, step, events
         self._view = None
@@ -245,17 +245,20 @@ class Log:
     def advance_many(self, episodes: Array, steps: Array, events: Array) -> None:
         first = self.end
         matters = (steps == 0) | (events != np.concatenate(([self.events], events[:-1])))
+        matters |= events & self._bits(self.settings.rare.whole) != 0
         matters[-1] = True
         at = np.flatnonzero(matters)
         columns = (first + at, episodes[at], steps[at], events[at])
         for row in zip(*(column.tolist() for column in columns), strict=True):
             self.advance(*row)
 
-    def _protected_events(self) -> int:
-        wanted = self.settings.rare.events
-        if wanted is None:
-            return -1
-        return sum(1 << bit for bit, name in enumerate(self.journal.facts.events) if name in wanted)
+    def _rising(self, events: int) -> int:
+        rare = self.settings.rare
+        events &= ~self.events | self._bits(rare.whole)
+        return events if rare.events is None else events & self._bits(rare.events)
+
+    def _bits(self, names: tuple[str, ...]) -> int:
+        return sum(1 << bit for bit, name in enumerate(self.journal.facts.events) if name in names)
 
     @property
     def recorded(self) -> int:

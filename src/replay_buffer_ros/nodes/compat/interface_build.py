@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import replay_buffer_ros
@@ -34,29 +35,58 @@ def provide_interfaces() -> None:
     share = share_directory()
     sources = [share / "CMakeLists.txt", share / "package.xml"]
     sources += sorted([*share.glob("msg/*.msg"), *share.glob("srv/*.srv")])
+    built = _built({str(each.relative_to(share)): each.read_bytes() for each in sources})
+    replay_buffer_ros.__path__.append(str(next(built.glob(f"**/*-packages/{PACKAGE}"))))
+
+
+def provide_tf_messages() -> None:
+    """PyPI has no tf2_msgs. Its one message is a list of a type that PyPI does have."""
+    require_ros()
+    if importlib.util.find_spec("tf2_msgs"):
+        return
+    share = share_directory()
+    generation = "rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces}"
+    sources = {
+        "msg/TFMessage.msg": "geometry_msgs/TransformStamped[] transforms\n",
+        "package.xml": (share / "package.xml")
+        .read_text()
+        .replace(">tf2_msgs<", ">geometry_msgs<")
+        .replace(f">{PACKAGE}<", ">tf2_msgs<"),
+        "CMakeLists.txt": (share / "CMakeLists.txt")
+        .read_text()
+        .replace(f"project({PACKAGE})", "project(tf2_msgs)")
+        .replace(
+            generation,
+            f"find_package(geometry_msgs REQUIRED)\n{generation} DEPENDENCIES geometry_msgs",
+        ),
+    }
+    built = _built({name: text.encode() for name, text in sources.items()})
+    sys.path.append(str(next(built.glob("**/*-packages"))))
+
+
+def _built(sources: Mapping[str, bytes]) -> Path:
+    """Compile a package unless the cache has it, load its libraries, and return its prefix."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", PACKAGE)
     built = cache / _fingerprint(sources)
     if not built.is_dir():
         cache.mkdir(parents=True, exist_ok=True)
-        with (cache / "lock").open("w") as lock:
+        with built.with_name(f"{built.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not built.is_dir():
-                _compile(share, sources, built)
+                _compile(sources, built)
     # ROS opens type support by its bare name, which matches a library that is already loaded.
     for library in sorted(built.glob("lib/*.so")):
         ctypes.CDLL(str(library))
-    replay_buffer_ros.__path__.append(str(next(built.glob(f"**/*-packages/{PACKAGE}"))))
+    return built
 
 
-def _fingerprint(sources: list[Path]) -> str:
+def _fingerprint(sources: Mapping[str, bytes]) -> str:
     versions = [importlib.metadata.version(name) for name in ("rclpy", "numpy")]
-    digest = hashlib.sha256(repr(versions).encode())
-    for source in sources:
-        digest.update(source.name.encode() + source.read_bytes())
+    digest = hashlib.sha256(repr((versions, sorted(sources.items()))).encode())
     return f"{sysconfig.get_config_var('SOABI')}-{digest.hexdigest()[:16]}"
 
 
-def _compile(share: Path, sources: list[Path], built: Path) -> None:
+def _compile(sources: Mapping[str, bytes], built: Path) -> None:
     if (
         not shutil.which(os.environ.get("CXX", "c++"))
         or not Path(sysconfig.get_path("include"), "Python.h").exists()
@@ -79,10 +109,11 @@ def _compile(share: Path, sources: list[Path], built: Path) -> None:
     if shutil.which("ninja", path=environment["PATH"]):
         environment["CMAKE_GENERATOR"] = "Ninja"
     with tempfile.TemporaryDirectory(dir=built.parent, ignore_cleanup_errors=True) as scratch:
-        for source in sources:  # CMake refuses a source directory that has the venv inside it
-            copy = Path(scratch, "source", source.relative_to(share))
+        # A copy, since CMake refuses a source directory that has the venv inside it.
+        for name, content in sources.items():
+            copy = Path(scratch, "source", name)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy)
+            copy.write_bytes(content)
         options = {
             "INTERFACES_ONLY": "ON",
             "BUILD_TESTING": "OFF",

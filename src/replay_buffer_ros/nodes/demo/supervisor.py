@@ -36,7 +36,7 @@ def run_nodes(specs: Sequence[NodeSpec], stop: Stop) -> None:
     try:
         for spec in specs:
             children[spec.name] = subprocess.Popen(
-                [sys.executable, "-m", "replay_buffer_ros", *spec.arguments, *remapping],
+                [sys.executable, *spec.program, *spec.arguments, *remapping],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 # Ctrl-C comes to us alone, so we can stop them in order; if we die, so do they.

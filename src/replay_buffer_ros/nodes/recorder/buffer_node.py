@@ -10,24 +10,24 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from replay_buffer_ros.config.loader import load_config
 from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.nodes.compat.direct import RclError
+from replay_buffer_ros.nodes.interfaces import StoreSteps, reporting
 from replay_buffer_ros.nodes.recorder.controls import ControlServices
+from replay_buffer_ros.nodes.recorder.env_steps import EnvSteps
 from replay_buffer_ros.nodes.recorder.listener import Listener
 from replay_buffer_ros.nodes.recorder.parameters import DECLARING_ALL, read_parameters
 from replay_buffer_ros.nodes.recorder.status import collect_status, details, headline
-from replay_buffer_ros.nodes.runtime import LIVE, Runtime
+from replay_buffer_ros.nodes.runtime import LIVE, SERVICE_QOS, Runtime
 from replay_buffer_ros.nodes.service.server_process import SERVICES, ServerProcess, ServerSettings
 from replay_buffer_ros.nodes.stopping import Stop
 from replay_buffer_ros.paths import DEFAULT_PATH, full_path
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.recording.target import TargetBuffer
 from replay_buffer_ros.steps.arrival import Arrivals
-from replay_buffer_ros.steps.clocks import CLOCK_TOPIC
 from replay_buffer_ros.steps.items import nanoseconds
 from replay_buffer_ros.store import metadata
 
 _POLL_S = 0.01
 _LINGER_S = 0.25  # at exit, for messages that are on their way
-_CLOCK_JUMP_NS = 200_000_000
 
 
 def record(
@@ -87,19 +87,13 @@ class BufferNode:
         self._path = destination.path
         self._recorder = recorder = Recorder(config, destination, self._warn)
         self._arrivals = Arrivals(recorder.input, recorder.tally, nanoseconds(config.step.lateness))
-        line = recorder.timeline
-        topics = recorder.topics + [CLOCK_TOPIC] * (config.step.clock == "sim")
-        standing = {each.topic for each in line.sensors} | set(config.labels.values())
-        static = {each.spec.static_topic for each in line.sensors if each.spec.tf}
-        standing |= static
-        standing |= {config.intervention.control.topic} if config.intervention else set()
-        self._listener = Listener(node, self._arrivals, topics, standing)
-        self._optional = {name for name, flag in line.ends.items() if flag.topic == name} | static
+        self._listener = Listener(node, self._arrivals, recorder.topics, recorder.timeline)
+        steps = reporting(EnvSteps(recorder, destination))
+        node.create_service(StoreSteps, "~/store_steps", steps, qos_profile=SERVICE_QOS)
         self._samples = server
         self._controls = ControlServices(node, recorder, self._arrivals, self.status)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._reported: set[str] = set()
-        self._boot_time = time.time_ns() - time.monotonic_ns()
         self._caught_up_at = 0.0
         self._worked = time.thread_time_ns()
 
@@ -138,13 +132,7 @@ class BufferNode:
             self._runtime.executor.spin_once(_POLL_S)
 
     def _catch_up(self) -> None:
-        before = time.monotonic_ns()
-        now = time.time_ns()
-        if time.monotonic_ns() - before < _CLOCK_JUMP_NS // 2:  # else we were frozen in between
-            if abs(now - before - self._boot_time) > _CLOCK_JUMP_NS:
-                self._arrivals.clock_jumped()
-            self._boot_time = now - before
-        self._listener.drain()
+        now = self._listener.catch_up()
         worked_before, self._worked = self._worked, time.thread_time_ns()
         self._arrivals.release(now, busy=self._worked - worked_before)
         self._caught_up_at = time.monotonic()
@@ -163,7 +151,7 @@ class BufferNode:
         self._log.info(f"stopped: {tally.steps:,} steps recorded; dropped: {dropped or 'none'}")
 
     def status(self) -> dict[str, Any]:
-        problems = self._listener.problems(self._optional)
+        problems = self._listener.problems()
         for topic in problems.keys() - self._reported:
             self._warn(problems[topic])
         self._reported = set(problems)

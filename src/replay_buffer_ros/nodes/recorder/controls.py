@@ -7,15 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import rclpy.task
-from rclpy.callback_groups import ReentrantCallbackGroup
 from std_srvs.srv import Trigger
 
 from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError
 from replay_buffer_ros.nodes.interfaces import Label as LabelTakes
-from replay_buffer_ros.nodes.interfaces import Named, SetProvenance, describe
-from replay_buffer_ros.nodes.runtime import SERVICE_QOS
+from replay_buffer_ros.nodes.interfaces import Named, SetProvenance
+from replay_buffer_ros.nodes.operator import Handlers, Reply, episode_handlers, offer
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.steps.arrival import Arrivals
 from replay_buffer_ros.steps.items import Control, Label, Verb
@@ -26,8 +24,6 @@ _MAX_LABELS = 64  # so that together they fit in a journal record
 _STANDSTILL_S = 1  # of a simulated or header clock, after which a call waits no more
 _MARK_S = 2
 _LONGEST_S = 8  # longer than any wait for a message
-
-Reply = str | Future[str]
 
 
 @dataclass
@@ -48,54 +44,24 @@ class ControlServices:
         arrivals: Arrivals,
         status: Callable[[], dict[str, Any]],
     ) -> None:
-        self._node = node
         self._recorder = recorder
         self._arrivals = arrivals
         self._snapshots, self._commits = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._labels: frozenset[str] = frozenset()
         self._waiting: list[_Waiting] = []
         self._clock = (0, time.monotonic())  # the steps' time, and when it last moved
-        handlers: dict[str, tuple[Any, Callable[[Any], Reply]]] = {
+        handlers: Handlers = {
             "status": (Trigger, lambda _: json.dumps(status())),
-            "start_episode": (Trigger, lambda _: self._send("start")),
-            "end_episode": (Trigger, lambda _: self._send("end")),
-            "terminate_episode": (Trigger, lambda _: self._send("terminate")),
-            "discard_episode": (Trigger, lambda _: self._send("discard")),
-            "pause": (Trigger, lambda _: self._send("pause")),
-            "resume": (Trigger, self._resume),
-            "mark": (Named, self._mark),
             "label": (LabelTakes, self._label),
             "set_provenance": (SetProvenance, self._set_provenance),
             "snapshot": (Named, self._snapshot),
         }
-        group = ReentrantCallbackGroup()  # or each call would wait for the replies before it
-        for name, (kind, handler) in handlers.items():
-            node.create_service(
-                kind,
-                f"~/{name}",
-                self._replying(handler),
-                qos_profile=SERVICE_QOS,
-                callback_group=group,
-            )
+        is_ours = recorder.config.step.by != "env"
+        offer(node, "~", handlers | (episode_handlers(self._call) if is_ours else {}))
 
     def close(self) -> None:
         self._snapshots.shutdown()
         self._commits.shutdown()
-
-    def _replying(self, handler: Callable[[Any], Reply]) -> Callable[[Any, Any], Any]:
-        async def serve(request: Any, response: Any) -> Any:
-            try:
-                if isinstance(reply := handler(request), Future):
-                    done = rclpy.task.Future(executor=self._node.executor)
-                    reply.add_done_callback(lambda _: done.set_result(None))
-                    await done
-                    reply = reply.result()
-                response.message, response.success = reply, True
-            except Exception as error:  # no request may stop the recording
-                response.message, response.success = describe(error), False
-            return response
-
-        return serve
 
     def _send(self, verb: Verb, event: str = "") -> Future[str]:
         self._arrivals.push(call := Control(time.time_ns(), verb, event))
@@ -141,17 +107,14 @@ class ControlServices:
             raise NotReadyError("no step has been recorded yet")
         return self._recorder.buffer
 
-    def _resume(self, _: Any) -> Reply:
-        episodes = self._recorder.episodes
-        if episodes.paused or any(each.call.verb == "pause" for each in self._waiting):
-            return self._send("resume")
-        return "waiting for start_episode" if episodes.awaiting_start else "recording"
-
-    def _mark(self, request: Any) -> Reply:
-        name = check_name("event", request.name or "mark")
-        if self._recorder.buffer is not None:  # a refusal now is better than a lost mark
-            self._recorder.buffer.declare_events([name])
-        return self._send("mark", name)
+    def _call(self, verb: Verb, event: str) -> Reply:
+        episodes, buffer = self._recorder.episodes, self._recorder.buffer
+        is_paused = episodes.paused or any(each.call.verb == "pause" for each in self._waiting)
+        if verb == "resume" and not is_paused:
+            return "waiting for start_episode" if episodes.awaiting_start else "recording"
+        if event and buffer is not None:  # a refusal now is better than a lost mark
+            buffer.declare_events([event])
+        return self._send(verb, event)
 
     def _label(self, request: Any) -> Reply:
         pairs = [text.partition("=") for text in request.labels]

@@ -2,7 +2,7 @@
 
 import importlib
 import time
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from rclpy.serialization import deserialize_message
 
 from replay_buffer_ros.errors import InvalidInputError, suggest
 from replay_buffer_ros.nodes.compat.direct import RclError
+from replay_buffer_ros.nodes.compat.interface_build import provide_tf_messages
 from replay_buffer_ros.nodes.recorder.inbox import Inbox
 from replay_buffer_ros.nodes.recorder.offers import (
     Offer,
@@ -21,9 +22,12 @@ from replay_buffer_ros.nodes.recorder.offers import (
 from replay_buffer_ros.nodes.recorder.roster import Roster
 from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
+from replay_buffer_ros.steps.clocks import CLOCK_TOPIC
 from replay_buffer_ros.steps.items import Handover, Loss
+from replay_buffer_ros.steps.timeline import Timeline
 
 _DISCOVERY_S = 3
+_CLOCK_JUMP_NS = 200_000_000
 _FAST_DDS = b"\x01\x0f"
 _NO_SEQUENCE = (0, (1 << 64) - 1, None)
 
@@ -45,8 +49,16 @@ class _Topic:
 
 class Listener:
     def __init__(
-        self, node: Any, arrivals: Arrivals, topics: Iterable[str], standing: Collection[str]
+        self, node: Any, arrivals: Arrivals, topics: Iterable[str], line: Timeline
     ) -> None:
+        config, human = line.config, line.config.intervention
+        static = {each.spec.static_topic for each in line.sensors if each.spec.tf}
+        standing = {*(each.topic for each in line.sensors), *config.labels.values(), *static}
+        standing |= {human.control.topic} if human else set()
+        self._optional = {name for name, flag in line.ends.items() if flag.topic == name} | static
+        topics = [*topics, *[CLOCK_TOPIC] * (config.step.clock == "sim")]
+        if static.intersection(topics):
+            provide_tf_messages()
         self.topics = {
             name: _Topic(name, _resolved(node, name), name in standing, Inbox(node, name))
             for name in topics
@@ -55,6 +67,7 @@ class Listener:
         self._arrivals = arrivals
         self._own_prefix: bytes | None = None
         self._started = time.monotonic()
+        self._boot_time = time.time_ns() - time.monotonic_ns()
 
     def discover(self) -> None:
         for topic in self.topics.values():
@@ -133,9 +146,7 @@ class Listener:
         topic.inbox.unsubscribe()
         topic.offer, topic.endpoint = offer, None
         try:
-            package, *_, name = offer.type_name.split("/")
-            kind = getattr(importlib.import_module(f"{package}.msg"), name)
-            topic.inbox.subscribe(kind, offer)
+            topic.inbox.subscribe(message_type(offer.type_name), offer)
         except Exception as error:  # a missing package, or its type support
             topic.problem = (
                 f"{topic.resolved} has type {offer.type_name}, which cannot be loaded ({error}); "
@@ -143,6 +154,17 @@ class Listener:
             )
             # Or a bumper that we cannot hear would be stored as never pressed.
             self._arrivals.push(Loss(topic.name, time.time_ns()))
+
+    def catch_up(self) -> int:
+        """Drain, and return a time by which that has taken all that had arrived."""
+        before = time.monotonic_ns()
+        now = time.time_ns()
+        if time.monotonic_ns() - before < _CLOCK_JUMP_NS // 2:  # else we were frozen in between
+            if abs(now - before - self._boot_time) > _CLOCK_JUMP_NS:
+                self._arrivals.clock_jumped()
+            self._boot_time = now - before
+        self.drain()
+        return now
 
     def drain(self) -> None:
         """Hand over every message that has arrived."""
@@ -173,10 +195,12 @@ class Listener:
         if topic.problem:  # a level that we could not read may hold until the next message
             self._arrivals.push(Loss(topic.name, time.time_ns()))
 
-    def problems(self, optional: Collection[str]) -> dict[str, str]:
+    def problems(self) -> dict[str, str]:
         """Say, by topic, why nothing can come from it."""
         found = {t.name: text for t in self.topics.values() if (text := t.problem or t.doubt)}
-        absent = [t for t in self.topics.values() if not t.publishers and t.name not in optional]
+        absent = [
+            t for t in self.topics.values() if not t.publishers and t.name not in self._optional
+        ]
         if absent and time.monotonic() - self._started > _DISCOVERY_S:
             published = [
                 name
@@ -191,6 +215,12 @@ class Listener:
                 hint = "its publisher has gone" if topic.offer else hint
                 found[topic.name] = f"nothing publishes {topic.resolved}; {hint:.300}"
         return found
+
+
+def message_type(name: str) -> type:
+    package, *_, kind = name.split("/")
+    found: type = getattr(importlib.import_module(f"{package}.msg"), kind)
+    return found
 
 
 def _resolved(node: Any, name: str) -> str:

@@ -46,6 +46,7 @@ def collect_status(
         "path": str(path),
         "steps_per_second": rate,
         **tally.to_json(),
+        "late_steps": tally.late_steps,
         "waiting_for": [*problems, *([stalled] if stalled else [])],
         "advice": tally.advice(),
         "topics": topics,
@@ -71,6 +72,7 @@ def details(status: dict[str, Any]) -> list[tuple[str, str]]:
         ("repeated observations", f"{status['repeated_share']:.0%} of steps"),
         ("commands in no step", f"{status['unused_commands']:,}"),
     ]
+    rows += [("late steps", f"{status['late_steps']:,}")] * bool(status["late_steps"])
     for name, topic in status["topics"].items():
         age = "nothing yet" if topic["age"] is None else f"last {topic['age']:.2f} s ago"
         rows.append(

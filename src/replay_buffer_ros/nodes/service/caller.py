@@ -1,6 +1,7 @@
 """Call the buffer node's services with a deadline, repeating calls whose reply is lost."""
 
 import json
+import math
 import os
 import threading
 import time
@@ -36,24 +37,31 @@ class Caller:
         self._process = os.getpid()
 
     def call(self, kind: Any, name: str, request: Any, timeout: float, reply_bytes: int = 0) -> Any:
+        patience = _FIRST_RETRY_S + reply_bytes / _SLOW_BYTES_PER_S
+        return self._call(kind, f"{self._server}/{name}", request, timeout, patience)
+
+    def call_once(self, kind: Any, service: str, request: Any, timeout: float) -> Any:
+        """For another node's service, which may move a robot each time that it is called."""
+        return self._call(kind, service, request, timeout, math.inf)
+
+    def _call(self, kind: Any, name: str, request: Any, timeout: float, patience: float) -> Any:
         if os.getpid() != self._process:
             raise InvalidInputError("ROS does not survive a fork; make a client in each worker")
         with self._lock:
             if self._closed:
                 raise InvalidInputError("this client is closed")
             if (requester := self._requesters.get(name)) is None:
-                node, service = self._runtime.node, f"{self._server}/{name}"
-                qos = LARGE_SAMPLE_QOS if name == LARGE_SAMPLE else SERVICE_QOS
+                node = self._runtime.node
+                qos = LARGE_SAMPLE_QOS if name.endswith(f"/{LARGE_SAMPLE}") else SERVICE_QOS
                 try:
-                    client = node.create_client(kind, service, qos_profile=qos)
+                    client = node.create_client(kind, name, qos_profile=qos)
                 except NameValidationException:
                     raise InvalidInputError(f"{self._server!r} is not a node's name") from None
                 requester = self._requesters[name] = Requester(node.context, client)
             client = requester.client
             deadline = time.monotonic() + timeout
-            patience = _FIRST_RETRY_S + reply_bytes / _SLOW_BYTES_PER_S
             attempts: list[int] = []
-            while (left := deadline - time.monotonic()) > 0:
+            while (left := deadline - time.monotonic()) > 0 and not self._closed:
                 if not client.service_is_ready():
                     time.sleep(min(0.01, left))
                     continue
@@ -62,9 +70,8 @@ class Caller:
                 patience *= 2
             service = self._runtime.node.resolve_service_name(client.srv_name)
             cause = "did not answer" if client.service_is_ready() else "was not found"
-            raise ServiceTimeoutError(
-                f"{service} {cause} within {timeout:g} s; is the buffer node running there?"
-            )
+            hint = "; is the buffer node running there?" * bool(self._server)
+            raise ServiceTimeoutError(f"{service} {cause} within {timeout:g} s{hint}")
 
     def status(self, timeout: float) -> dict[str, Any]:
         return dict(json.loads(self.call(Trigger, "status", Trigger.Request(), timeout).message))
@@ -72,8 +79,8 @@ class Caller:
     def close(self) -> None:
         if os.getpid() != self._process:  # the threads that it would wait for are the parent's
             return
+        self._closed = True  # a call that waits for its service gives up
         with self._lock:
-            self._closed = True
             while self._requesters:
                 self._requesters.popitem()[1].close()
             self._runtime.close()

@@ -11,7 +11,7 @@ import numpy as np
 
 from replay_buffer_ros.checks import check_choice, check_count, check_form
 from replay_buffer_ros.errors import InvalidInputError, ReplayBufferError
-from replay_buffer_ros.nodes.interfaces import fill_message, report
+from replay_buffer_ros.nodes.interfaces import fill_message, reporting
 from replay_buffer_ros.nodes.runtime import LIVE
 from replay_buffer_ros.nodes.service.local_access import LARGE_BATCH_BYTES, identity
 from replay_buffer_ros.sampling.batches import check_request
@@ -54,8 +54,8 @@ class Samplers:
         self._warn = warn
         self._samplers: dict[str, _Served] = {}
         self._replies: dict[str, _Reply] = {}  # the last of each sampler, for a retry
-        self.sample = _reporting(self._sample)
-        self.update_priorities = _reporting(self._update)
+        self.sample = reporting(self._sample)
+        self.update_priorities = reporting(self._update)
 
     def _served(self, text: str) -> _Served:
         served = self._samplers.pop(text, None) or self._create(text)
@@ -202,14 +202,3 @@ def _parse_description(text: str) -> tuple[str | None, list[str], Options, bool]
     if (options := Options.parse(given["options"])).encoded and not given["packed"]:
         raise InvalidInputError("a message carries encoded frames only if they are packed")
     return given["name"], list(map(str, given["buffers"])), options, given["packed"]
-
-
-def _reporting(handler: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def serve(request: Any, response: Any) -> Any:
-        try:
-            return handler(request, response)
-        except Exception as error:  # no request may stop the others
-            report(error, response)
-            return response
-
-    return serve

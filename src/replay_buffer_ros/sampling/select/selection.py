@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,17 +30,25 @@ class Selector:
     def __init__(
         self, sources: Sequence[SampledBuffer], options: Options, name: str | None
     ) -> None:
-        if options.shares is not None and len(options.shares) != len(sources):
-            raise InvalidInputError(f"{len(options.shares)} shares for {len(sources)} buffers")
         self.batches = 0
         self.stale_updates = 0
         self._sources = sources
         self._options = options
         self._state = random_state(options.seed)
+        paths = [source.buffer.path for source in sources]
+        repeats = [paths[:at].count(path) for at, path in enumerate(paths)]
+        self._distinct = [source for source, n in zip(sources, repeats, strict=True) if not n]
         self._prioritized = [
-            PrioritizedSelector(source, options.alpha, name)
-            for source in (sources if options.prioritized else ())
+            PrioritizedSelector(source, options.alpha, name and name + f"@{n}" * bool(n))
+            for source, n in zip(sources, repeats, strict=True)
+            if options.prioritized
         ]
+        # Buffers without a share of their own join the one before.
+        self._pools: list[tuple[float, list[SampledBuffer]]] = []
+        for source, share in zip(sources, options.shares or repeat(None), strict=False):
+            if share is not None or not self._pools:
+                self._pools.append((1 if share is None else share, []))
+            self._pools[-1][1].append(source)
         self._selectors: Sequence[PrioritizedSelector | UniformSelector] = self._prioritized or [
             UniformSelector(source) for source in sources
         ]
@@ -48,7 +57,7 @@ class Selector:
     @property
     def new_steps(self) -> int:
         """Transitions recorded since the buffers were opened."""
-        return sum(each.view.recorded - each.buffer.recorded_at_open for each in self._sources)
+        return sum(each.view.recorded - each.buffer.recorded_at_open for each in self._distinct)
 
     @property
     def random_state(self) -> int:
@@ -77,18 +86,23 @@ class Selector:
         return min(wanted, budget)
 
     def _starved(self) -> list[SampledBuffer]:
-        shares = zip(self._sources, self._options.shares or (), strict=False)
-        return [source for source, share in shares if share and not source.population.size]
+        return [
+            pool[0]
+            for share, pool in self._pools
+            if share and not any(each.population.size for each in pool)
+        ]
 
     def _not_ready(self, size: int) -> NotReadyError:
         options = self._options
         views = [source.view for source in self._sources]
         if any(view.end for view in views):
-            check_known(options.where, set().union(*map(filter_keys, views)))
+            keys = [key for source in self._sources for key in source.where]
+            check_known(keys, set().union(*map(filter_keys, views)))
+        starved = self._starved() if options.shares else []
         what = "whole episodes" if options.episodes else "transitions"
-        if options.where:
-            what += f" where {dict(options.where)}"
-        if starved := self._starved():
+        if where := (starved or self._sources)[0].where:
+            what += f" where {dict(where)}"
+        if starved:
             return NotReadyError(f"{starved[0].buffer.path} has a share, but no {what} yet")
         return NotReadyError(f"the buffer holds {size} {what}, and min_size is {options.min_size}")
 
@@ -112,7 +126,11 @@ class Selector:
         """Give each buffer its share, rounding at random so that no share is lost."""
         if len(self._sources) == 1:
             return np.array([0, batch_size])
-        shares = np.cumsum(self._options.shares or [s.population.size for s in self._sources])
+        parts: list[float] = []
+        for share, pool in self._pools:
+            sizes = [each.population.size for each in pool]
+            parts += [share * (size / max(sum(sizes), 1)) for size in sizes]
+        shares = np.cumsum(parts)
         cuts = shares / shares[-1] * batch_size + _fraction(self._state)
         return np.concatenate(([0], np.minimum(cuts.astype(np.int64), batch_size)))
 

@@ -94,6 +94,17 @@ class Camera(Field):
         changes = np.concatenate((lines[:1], lines[1:] - lines[:-1]))
         return bytes(pa.Codec("zstd", 1).compress(changes, asbytes=True))
 
+    def checked(self, what: str, data: bytes) -> "Frame":
+        """For bytes that another process has encoded."""
+        if self.store == "jpeg":
+            self._check_jpeg(what, data)
+        else:
+            try:
+                self.decode(data, np.empty(self.shape, self.dtype))
+            except ValueError as error:
+                raise InvalidInputError(f"{what} cannot be decoded: {error}") from None
+        return Frame(self, data)
+
     def _check_jpeg(self, what: str, data: bytes) -> None:
         check_count(f"the number of bytes in {what}", len(data), most=MAX_FIELD_BYTES)
         try:

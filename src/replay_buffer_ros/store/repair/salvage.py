@@ -89,7 +89,8 @@ def raised_incidents(found: Array, history: History, manifest: Manifest, since: 
     """The window of each event that rose, or was marked, from row `since` on."""
     rule, rows = manifest.settings.rare, found["row"]
     follows = np.diff(rows, prepend=-2) == 1
-    rising = np.where(follows, found["events"] & ~np.roll(found["events"], 1), 0)
+    whole = sum(1 << bit for bit, name in history.events.items() if name in rule.whole)
+    rising = np.where(follows, found["events"] & (~np.roll(found["events"], 1) | whole), 0)
     if rule.events is not None:  # an event whose name is lost may be one of them
         rising &= ~sum(1 << bit for bit, name in history.events.items() if name not in rule.events)
     for mark in (each for each in history.others if each["kind"] == "mark"):

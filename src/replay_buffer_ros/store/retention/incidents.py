@@ -80,6 +80,8 @@ class Incidents:
         """Protect the window around an event that rose at `row`, the episode's `step`-th."""
         rule, current = self.settings.rare, self._open
         first, end = row - min(rule.before, step - 1), row + rule.after + 1
+        if self._count:  # an episode that was resumed may have an incident from before
+            first = max(first, min(int(self._closed["end"][self._count - 1]), row))
         reached = {bit: until for bit, until in self._reach.items() if current and until > first}
         self._reach = reached | dict.fromkeys(bits_of(events), end)
         if current and first < current.end and end - current.first <= rule.longest:

@@ -24,6 +24,7 @@ class Protection:
     max_length: int | None = None
     capacity: int | None = None
     events: tuple[str, ...] | None = None
+    whole: tuple[str, ...] = ("intervention",)  # protected for as long as they last
 
     @classmethod
     def parse(cls, spec: RareSpec) -> Self:
@@ -42,19 +43,20 @@ class Protection:
             else check_count(f"rare.{key}", spec[key], before + after + 1)
             for key in ("max_length", "capacity")
         )
-        events = spec.get("events")
-        if events is not None:
-            names = (
-                events if isinstance(events, Iterable) and not isinstance(events, str) else [events]
-            )
-            events = tuple(check_name("event", name) for name in names)
-        return cls(before, after, max_length, capacity, events)
+        events = None if spec.get("events") is None else _names(spec["events"])
+        whole = cls.whole if spec.get("whole") is None else _names(spec["whole"])
+        return cls(before, after, max_length, capacity, events, whole)
 
     @property
     def longest(self) -> int:
         """The cap on one incident: ten windows by default, and never over the capacity."""
         longest = self.max_length or 10 * (self.before + 1 + self.after)
         return min(longest, self.capacity or longest)
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(check_name("event", name) for name in names)
 
 
 @dataclass(frozen=True)

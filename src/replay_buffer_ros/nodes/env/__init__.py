@@ -1,0 +1,1 @@
+"""RobotEnv: a policy acts through the config that the recorder has."""
