@@ -14,8 +14,8 @@ import numpy as np
 import rclpy
 from geometry_msgs.msg import PointStamped, TransformStamped
 from PIL import Image, ImageDraw
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import CompressedImage, JointState
 from std_msgs.msg import Bool, Float32MultiArray
 from std_srvs.srv import Trigger
@@ -132,6 +132,6 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--alone", action="store_true", help="no demonstrations and no takeovers")
     arguments, _ = parser.parse_known_args()
-    rclpy.init()
-    with suppress(KeyboardInterrupt, ExternalShutdownException):
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    with suppress(KeyboardInterrupt):
         rclpy.spin(Arm(arguments.seed, 0 if arguments.alone else 5, not arguments.alone))

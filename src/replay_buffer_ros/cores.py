@@ -4,9 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
-
-_Item = TypeVar("_Item")
 
 
 def cores() -> int:
@@ -21,7 +18,7 @@ def pool() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=pool.cache_clear)
 
 
-def on_all_cores(work: Callable[[_Item], object], items: Sequence[_Item]) -> None:
+def on_all_cores[Item](work: Callable[[Item], object], items: Sequence[Item]) -> None:
     """Call `work` for each item, on this thread too. No call outlasts this one."""
     left = iter(items)
 

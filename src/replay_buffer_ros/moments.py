@@ -34,7 +34,8 @@ class Moments:
 
         def by_group(operation: np.ufunc, values: Array) -> Array:
             if len(at) == 1:  # several times quicker
-                return np.atleast_2d(operation.reduce(values))
+                reduced: Array = operation.reduce(values, keepdims=True)
+                return reduced
             return operation.reduceat(values, firsts)
 
         values = known = rows.astype(np.float64)

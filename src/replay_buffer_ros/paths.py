@@ -2,11 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import TypeAlias
 
 from replay_buffer_ros.errors import InvalidInputError
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 DEFAULT_PATH = "replay_buffer.zarr"
 

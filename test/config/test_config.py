@@ -160,7 +160,7 @@ def test_a_directory_is_no_config(tmp_path):
 def test_an_observation_named_like_a_label_keeps_its_numbers(load):
     config = load("action: a\nobservation: {joints: {topic: j, joints: [01], bounds: [0, .inf]}}")
     (part,) = config.observation["joints"]
-    assert (part.joints, part.bounds) == (["01"], (0, np.inf))
+    assert (part.joints, part.bounds) == (["01"], [(0, np.inf)])
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,12 @@ from geometry_msgs.msg import Twist, TwistStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Bool, Float32
 
+from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.nodes.recorder import listener
 from replay_buffer_ros.nodes.runtime import Runtime
 from replay_buffer_ros.steps.items import Handover, Loss
+from replay_buffer_ros.steps.timeline import Timeline
 
 from support.processes import python_process, wait_for
 
@@ -42,7 +44,8 @@ class Ear:
 
     def __init__(self, node):
         self.items = []
-        self.listener = listener.Listener(node, self, ["x"], standing=["x"])
+        line = Timeline(Config.model_validate({"observation": {"x": "x"}, "action": "a"}))
+        self.listener = listener.Listener(node, self, ["x"], line)
         self.topic = self.listener.topics["x"]
         self.handovers = []
 

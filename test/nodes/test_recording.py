@@ -14,8 +14,10 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Bool, Float32, Float32MultiArray, String
 
 from replay_buffer_ros import ReplayBuffer
+from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.nodes.recorder.listener import Listener
 from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
+from replay_buffer_ros.steps.timeline import Timeline
 
 from support.buffers import stored
 from support.messages import build, write_bag
@@ -132,7 +134,7 @@ def test_a_misspelt_topic_is_named_in_the_log_the_status_and_the_diagnostics(rig
 def test_publishers_on_this_host_are_known_to_share_our_clock(rig):
     rig.advertise({"state": Float32}, wait=False)
     arrivals = Arrivals(None, None, 0)
-    listener = Listener(rig.node, arrivals, ["state"], [])
+    listener = Listener(rig.node, arrivals, ["state"], Timeline(Config.model_validate({})))
     wait_for(lambda: listener.discover() or arrivals.topics, "the publisher")
     arrivals.watch("local", THIS_HOST)
     assert arrivals.topics["state"].host is arrivals.topics["local"].host

@@ -48,7 +48,7 @@ RULES = {
     "only sensors at the reward's pace form a burst": ("boundaries", "if all(", "if any("),
     "an end cuts its step short": (
         "boundaries",
-        "_end_before(line, start, regular) or regular",
+        "end_before(line, start, regular) or regular",
         "regular",
     ),
     "the last command gets a step": (

@@ -3,10 +3,10 @@
 import argparse
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
+    type Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 else:
     Commands = object
 

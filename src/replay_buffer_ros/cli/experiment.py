@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from replay_buffer_ros.cli.common import (
     Commands,
@@ -13,9 +12,6 @@ from replay_buffer_ros.cli.common import (
     format_table,
     probability,
 )
-
-_Arm = TypeVar("_Arm")
-_Run = TypeVar("_Run")
 
 
 def add_commands(commands: Commands) -> None:
@@ -54,16 +50,16 @@ def _plot_path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def _run_seeds(
-    arguments: Namespace, arms: Sequence[_Arm], run: Callable[[_Arm, int], _Run]
-) -> dict[_Arm, list[_Run]]:
+def _run_seeds[Arm, Run](
+    arguments: Namespace, arms: Sequence[Arm], run: Callable[[Arm, int], Run]
+) -> dict[Arm, list[Run]]:
     from tqdm import tqdm
 
     if arguments.plot:
         from replay_buffer_ros.gridworld.experiments import plots
 
         plots.check_destination(arguments.plot)
-    results: dict[_Arm, list[_Run]] = {arm: [] for arm in arms}
+    results: dict[Arm, list[Run]] = {arm: [] for arm in arms}
     with tqdm(range(arguments.seeds), unit="seed", leave=False, disable=None) as seeds:
         for seed in seeds:
             for arm in arms:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from replay_buffer_ros.store import (
     block_rows,
 )
 
-Buffers: TypeAlias = ReplayBuffer | PathLike | Sequence[ReplayBuffer | PathLike]
+type Buffers = ReplayBuffer | PathLike | Sequence[ReplayBuffer | PathLike]
 
 # Repeated text takes no room in a file, so it should not make row groups needlessly small.
 _TEXT_DISCOUNT = 8

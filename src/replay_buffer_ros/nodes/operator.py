@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import rclpy.task
 from rclpy.callback_groups import ReentrantCallbackGroup
@@ -14,8 +14,8 @@ from replay_buffer_ros.nodes.interfaces import Named, describe
 from replay_buffer_ros.nodes.runtime import SERVICE_QOS
 from replay_buffer_ros.steps.items import Verb
 
-Reply: TypeAlias = str | Future[str]
-Handlers: TypeAlias = dict[str, tuple[Any, Callable[[Any], Reply]]]  # by name, with their type
+type Reply = str | Future[str]
+type Handlers = dict[str, tuple[Any, Callable[[Any], Reply]]]  # by name, with their type
 
 _CALLS: dict[str, tuple[Verb, str]] = {
     "start_episode": ("start", ""),

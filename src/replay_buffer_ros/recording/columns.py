@@ -1,7 +1,7 @@
 """A step as the values that are stored, and what is known of its columns."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from replay_buffer_ros.steps.timeline import Timeline
 from replay_buffer_ros.store import Array, Frame
 
 #: For each column, each part's type, shape and meaning.
-Found: TypeAlias = dict[str, list[dict[str, Any]]]
-Extractors: TypeAlias = Mapping[str, Sequence[Extractor]]
+type Found = dict[str, list[dict[str, Any]]]
+type Extractors = Mapping[str, Sequence[Extractor]]
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 _DEPTH_UNITS = {"uint16": "mm", "float32": "m"}
 

@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,7 @@ from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.transforms.relabel import RewardFunction, relabel
 from replay_buffer_ros.sampling.transforms.statistics import by_column, normalize
 
-Augmentation: TypeAlias = Callable[[Batch, np.random.Generator], Batch]
+type Augmentation = Callable[[Batch, np.random.Generator], Batch]
 
 MAX_SAMPLES = 1 << 20
 _POLL_S = 0.1

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from mmap import MADV_WILLNEED, PAGESIZE
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -14,8 +14,6 @@ from xxhash import xxh32_hexdigest
 
 from replay_buffer_ros.store import GOLDEN, Array, mix
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 # Numba's cache notices a change to a kernel's own file, but not to the helpers that it inlines.
 _SOURCES_HASH = xxh32_hexdigest(
     b"".join(
@@ -29,17 +27,17 @@ _SOURCES_HASH = xxh32_hexdigest(
 )  # fmt: skip
 
 
-def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile on first use, cache on disk, and run without the GIL."""
     function.__qualname__ += f"_{_SOURCES_HASH}"
     compiler: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
-    return cast(Callable[_P, _R], compiler(function))
+    return cast(Callable[P, R], compiler(function))
 
 
-def inline(function: Callable[_P, _R]) -> Callable[_P, _R]:
+def inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """For small helpers of kernels. They allocate nothing, so they skip reference counting."""
     compiler: Any = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
-    return cast(Callable[_P, _R], compiler(function))
+    return cast(Callable[P, R], compiler(function))
 
 
 def _loader(kind: Any) -> Any:

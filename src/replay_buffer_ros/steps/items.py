@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol
 
 from replay_buffer_ros.signals.message import Message
 
@@ -50,7 +50,7 @@ class Label:
     value: str | None
 
 
-Verb: TypeAlias = Literal["start", "end", "terminate", "discard", "pause", "resume", "mark"]
+type Verb = Literal["start", "end", "terminate", "discard", "pause", "resume", "mark"]
 VERDICTS = ("failure", "success")  # the events with which a person may terminate a take
 
 
@@ -64,7 +64,7 @@ class Control:
     reply: Future[str] = field(default_factory=Future)
 
 
-Item: TypeAlias = Message | Loss | Start | Handover | Label | Control
+type Item = Message | Loss | Start | Handover | Label | Control
 
 
 class Consumer(Protocol):

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections import deque
-from typing import Generic, TypeVar
 
 from replay_buffer_ros.config.models import Event, Flag, Reward
 from replay_buffer_ros.config.signals import Command, Reading
@@ -11,7 +10,6 @@ from replay_buffer_ros.signals.message import Key, Message
 from replay_buffer_ros.steps.items import LAST, nanoseconds
 
 HISTORY = 1000  # keys and holes that are kept from before the step in progress
-Spec = TypeVar("Spec", Reading, Command)
 
 
 class Series:
@@ -60,7 +58,7 @@ class Series:
         del self.keys[: max(bisect_right(self.keys, before) - HISTORY, 0)]
 
 
-class Values(Series, Generic[Spec]):
+class Values[Spec: (Reading, Command)](Series):
     """Part of an observation or of an action."""
 
     def __init__(self, label: str, spec: Spec, period: int = 0, is_column: bool = False) -> None:

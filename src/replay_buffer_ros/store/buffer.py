@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +37,7 @@ from replay_buffer_ros.store.verification import verify
 from replay_buffer_ros.store.view import View
 from replay_buffer_ros.store.writer import Writer
 
-Observation: TypeAlias = Mapping[str, Any]  # arrays; for a Camera also a JPEG's bytes
+type Observation = Mapping[str, Any]  # arrays; for a Camera also a JPEG's bytes
 
 _STAMP = Field(np.dtype("int64"))
 _WRITER_PROBE_S = 0.1

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -27,7 +26,6 @@ from replay_buffer_ros.store.tables.table import Table
 
 PERIOD_S = 0.5
 CHECKPOINT_S = 60
-_Result = TypeVar("_Result")
 logger = logging.getLogger(__name__)
 
 
@@ -173,7 +171,7 @@ class Committer:
                 self._spent_reserve = False
                 self.fill_reserve(files.room(self._log.root, DOCUMENTS_BYTES))
 
-    def drawing_on_reserve(self, work: Callable[[], _Result]) -> _Result:
+    def drawing_on_reserve[Result](self, work: Callable[[], Result]) -> Result:
         """For work that leads to deletions."""
         try:
             return work()

@@ -72,7 +72,7 @@ def usage_by_version(view: View, incident_rows: Rows) -> dict[str | None, Usage]
         return {}
     first_rows, count = np.array([record.row for record in records]), len(numbers)
 
-    def totals(rows: ArrayLike, amounts: ArrayLike | None = None) -> Array:
+    def totals(rows: ArrayLike, amounts: Array | list[int] | None = None) -> Array:
         at = first_rows.searchsorted(np.asarray(rows, np.int64), "right") - 1
         return np.bincount(owners[at.clip(min=0)], amounts, count)
 

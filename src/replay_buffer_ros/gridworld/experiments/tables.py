@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
 
 from replay_buffer_ros.gridworld.experiments import forgetting, replay, retention
 from replay_buffer_ros.gridworld.experiments.estimates import Estimate
 
-Table: TypeAlias = Iterator[tuple[str, ...]]
+type Table = Iterator[tuple[str, ...]]
 
 
 def _number(value: float, form: str) -> str:

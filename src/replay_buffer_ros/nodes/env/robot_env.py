@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 from std_srvs.srv import Trigger
@@ -33,9 +33,8 @@ with needing_extra("gymnasium"):
     import gymnasium
     from gymnasium.envs.registration import EnvSpec
 
-Observation: TypeAlias = dict[str, Array]
-Outcome: TypeAlias = tuple[Observation, float, bool, bool, dict[str, Any]]
-_Result = TypeVar("_Result")
+type Observation = dict[str, Array]
+type Outcome = tuple[Observation, float, bool, bool, dict[str, Any]]
 
 _POLL_S = 0.005
 logger = logging.getLogger(__name__)
@@ -123,7 +122,7 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
         self.action_space = box(self._actuators.low, self._actuators.high)
         self.observation_space = observation_space(line)
 
-    def _wait_for(self, attempt: Callable[[], _Result]) -> _Result:
+    def _wait_for[Result](self, attempt: Callable[[], Result]) -> Result:
         deadline = time.monotonic() + self._timeout
         while True:
             self._senses.catch_up()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Wanted(NamedTuple):
     load: Callable[[str, Rows], Sequence[StoredFrame]]  # an observation's, at positions
 
 
-Frames: TypeAlias = dict[str, Array]
+type Frames = dict[str, Array]
 
 
 class Filler:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.sampling.transforms.windows import extents
 from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema
 
-Batch: TypeAlias = dict[str, Array]
+type Batch = dict[str, Array]
 
 MAX_BATCH_BYTES = 2_000_000_000  # NumPy's records end at 2 GiB
 _NO_HORIZON = 1 << 40

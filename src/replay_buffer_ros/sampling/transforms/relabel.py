@@ -4,7 +4,6 @@ This runs in the learner's process, because a function never travels over the se
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +15,7 @@ from replay_buffer_ros.sampling.transforms.windows import n_step_returns
 from replay_buffer_ros.store import REWARD, Array, Field
 
 #: Takes single steps. Returns their rewards, or (rewards, whether each reached the goal).
-RewardFunction: TypeAlias = Callable[[Batch], ArrayLike | tuple[ArrayLike, ArrayLike]]
+type RewardFunction = Callable[[Batch], ArrayLike | tuple[ArrayLike, ArrayLike]]
 
 _PER_SAMPLE = ("id", "weight", "hindsight_goal", "relabelled")
 

@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.store.format.field import MAX_FIELD_BYTES, Array, Field
 from replay_buffer_ros.store.format.resizing import resized
 
-Bytes: TypeAlias = bytes | memoryview
+type Bytes = bytes | memoryview
 
 DEFAULT_QUALITY = 90
 _SHRINKS_BY = {"raw": 1, "lossless": 2, "jpeg": 10}  # a little less than real frames do

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from replay_buffer_ros.checks import check_count
 from replay_buffer_ros.errors import InvalidInputError
 
-Array: TypeAlias = NDArray[Any]
-Rows: TypeAlias = NDArray[np.int64]
-FieldSpec: TypeAlias = tuple[DTypeLike, Sequence[int]]
+type Array = NDArray[Any]
+type Rows = NDArray[np.int64]
+type FieldSpec = tuple[DTypeLike, Sequence[int]]
 
 MAX_FIELD_BYTES = 64 << 20
 MAX_AXES = 63 if np.lib.NumpyVersion(np.__version__) >= "2.0.0" else 31  # NumPy's, less time

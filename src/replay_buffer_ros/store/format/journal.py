@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -24,7 +24,7 @@ from replay_buffer_ros.store.format.schema import (
 )
 from replay_buffer_ros.store.tables.table import Table
 
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 BYTES = ""  # the table's only column is the `journal` array itself
 MAX_RECORD_BYTES = 1 << 20

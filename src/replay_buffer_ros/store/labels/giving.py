@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from replay_buffer_ros.store.labels.takes import DISCARD
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.view import View
 
-Episodes: TypeAlias = int | str | Iterable[int | range | str]
+type Episodes = int | str | Iterable[int | range | str]
 
 MAX_TAKES_AT_ONCE = 1_000_000
 # `where` and `columns` give these another meaning.

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from replay_buffer_ros.store.format.field import Array
 from replay_buffer_ros.store.format.journal import Record
@@ -12,7 +11,7 @@ from replay_buffer_ros.store.repair.history import History
 from replay_buffer_ros.store.repair.selection import Saved
 
 
-def event_names(history: History, masks: list[ArrayLike]) -> list[str]:
+def event_names(history: History, masks: list[Array | list[int]]) -> list[str]:
     """A name for each bit that is in use."""
     bits = [*history.events, *(each["bit"] for each in history.others if each["kind"] == "mark")]
     count = max(max(bits, default=-1) + 1, *(int(np.max(m, initial=0)).bit_length() for m in masks))

@@ -41,7 +41,8 @@ def rows_within_budget(view: View, manifest: Manifest, settings: Settings, budge
     written = moving & Runs.span(0, view.end)
     room = budget - overhead_bytes(manifest) - manifest.journal_end - tail_bytes(settings)
     room -= (regions.rare.size + moving.size) * (column_bytes + 8) + regions.rare_frames.size
-    room -= frames_size(view, written)
+    # While a chunk of frames moves, it is in both regions.
+    room -= frames_size(view, written) + sum(manifest.chunk_rows.get("rare_frames", {}).values())
     if regions.rare.first:  # the reserve no longer fits in the slack of that end
         room -= chunk_set_bytes(manifest, "rare")
     if not view.schema.encoded or not view.end:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from replay_buffer_ros.checks import check_choice, check_count, check_name
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.store.format.schema import Schema
 
-RareSpec: TypeAlias = Mapping[str, Any] | bool | None
+type RareSpec = Mapping[str, Any] | bool | None
 
 DEFAULT_CAPACITY = 1_000_000
 MAX_CAPACITY = 1 << 36

@@ -5,7 +5,6 @@ which it does not: so a frame can move, and one that is sought in the wrong plac
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -17,7 +16,7 @@ from replay_buffer_ros.store.format.schema import FRAME_STARTS, Schema
 from replay_buffer_ros.store.tables.table import MappedTable, Table
 
 #: Gives the bytes from a position to an end, or fewer where there are none.
-ByteSource: TypeAlias = Callable[[int, int], Bytes]
+type ByteSource = Callable[[int, int], Bytes]
 
 
 def mapped_bytes(table: MappedTable) -> ByteSource:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -13,7 +12,7 @@ from replay_buffer_ros.store.format.field import Array, Field, Rows
 from replay_buffer_ros.store.format.schema import FRAME_STARTS
 from replay_buffer_ros.store.tables.column import Column, MappedColumn
 
-MappedTable: TypeAlias = Mapping[str, MappedColumn]
+type MappedTable = Mapping[str, MappedColumn]
 
 _BLOCK_BYTES = 8 << 20
 _UNHASHED = ("flags", "checksum", "valid", "row", FRAME_STARTS)
