@@ -27,6 +27,7 @@ BATCH, UPDATES_PER_STEP, PUBLISH_EVERY = 128, 6, 30
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--alone", action="store_true", help="there will be no help to learn from")
+parser.add_argument("--mirror", help="a directory, for a learner on another machine")
 arguments, _ = parser.parse_known_args()
 torch.manual_seed(arguments.seed)
 
@@ -59,6 +60,7 @@ halves = {
 
 with ReplayClient(
     node,
+    mirror=arguments.mirror,
     observations=OBSERVATIONS,
     columns=["event.intervention"],
     gamma=0.9,

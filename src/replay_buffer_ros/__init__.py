@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from replay_buffer_ros.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from replay_buffer_ros.nodes.client import ReplayClient as ReplayClient
     from replay_buffer_ros.nodes.env.robot_env import RobotEnv as RobotEnv
-    from replay_buffer_ros.nodes.service.client import ReplayClient as ReplayClient
     from replay_buffer_ros.sampling.sampler import Sampler
     from replay_buffer_ros.store import Camera, ReplayBuffer
 
@@ -18,7 +18,7 @@ __getattr__ = lazy_names(
     __name__,
     Camera="store",
     ReplayBuffer="store",
-    ReplayClient="nodes.service.client",
+    ReplayClient="nodes.client",
     RobotEnv="nodes.env.robot_env",
     Sampler="sampling.sampler",
 )

@@ -18,8 +18,14 @@ def pool() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=pool.cache_clear)
 
 
-def on_all_cores[Item](work: Callable[[Item], object], items: Sequence[Item]) -> None:
+def on_all_cores[Item](
+    work: Callable[[Item], object], items: Sequence[Item], alone: bool = False
+) -> None:
     """Call `work` for each item, on this thread too. No call outlasts this one."""
+    if alone or len(items) < 2:
+        for item in items:
+            work(item)
+        return
     left = iter(items)
 
     def drain() -> None:

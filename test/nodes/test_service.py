@@ -42,12 +42,6 @@ def test_with_a_ring_of_fifty_every_collision_can_be_sampled(rig):
         batch = rig.client(columns=["events"], local=local).sample(50_000)
         assert sorted(set(batch["reward"][batch["event.collision"]])) == collisions
         assert (batch["observation.state"][:, 0] + 1 == batch["reward"]).all()
-    # Now that the client knows the size of a sample, large batches take the shallow service.
-    client, used = rig.clients[-1], []
-    call = client._caller.call
-    client._caller.call = lambda kind, name, *rest: used.append(name) or call(kind, name, *rest)
-    assert [len(client.sample(size)["id"]) for size in (50_000, 9)] == [50_000, 9]
-    assert used == ["sample_large", "sample"]
 
 
 def test_the_limiter_makes_the_learner_wait_and_a_retry_is_not_charged(rig):

@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from replay_buffer_ros.adapters.gridworld import GridworldEnv
     from replay_buffer_ros.adapters.recording import RecordToBuffer
     from replay_buffer_ros.adapters.sb3 import DiskReplayBuffer
+    from replay_buffer_ros.adapters.tensors import tensor_batches
 
-__all__ = ["DiskReplayBuffer", "GridworldEnv", "RecordToBuffer", "ReplayDataset"]
+__all__ = ["DiskReplayBuffer", "GridworldEnv", "RecordToBuffer", "ReplayDataset", "tensor_batches"]
 
 # Imported on first use, so that one adapter does not need the packages of the others.
 __getattr__ = lazy_names(
@@ -19,4 +20,5 @@ __getattr__ = lazy_names(
     GridworldEnv="gridworld",
     RecordToBuffer="recording",
     ReplayDataset="dataset",
+    tensor_batches="tensors",
 )

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from replay_buffer_ros.adapters.tensors import as_tensors
 from replay_buffer_ros.checks import check_count, check_number
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, needing_extra
 from replay_buffer_ros.paths import PathLike, full_path
 from replay_buffer_ros.sampling.batches import check_request
-from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.sampler import Sampler
 from replay_buffer_ros.store import ReplayBuffer, snapshot_path
 
@@ -89,8 +89,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc]
         with self._sampler(seed=seed) as sampler:
             for _ in itertools.islice(itertools.count(), count):
                 batch = sampler.sample(self._batch_size, timeout=self._timeout)
-                # `augment` may return a flipped view, which a tensor cannot share.
-                tensors = _as_tensors({key: np.ascontiguousarray(v) for key, v in batch.items()})
+                tensors = as_tensors(batch)
                 yield tensors if get_worker_info() is None else _WorkerBatch(tensors)
 
     @contextmanager
@@ -117,11 +116,7 @@ class _WorkerBatch(dict[str, Any]):
 
 
 def _arrive(batch: dict[str, Any], piped: list[str]) -> dict[str, Any]:
-    return batch | _as_tensors({key: batch[key] for key in piped})
-
-
-def _as_tensors(arrays: Batch) -> dict[str, torch.Tensor]:
-    return {key: torch.from_numpy(array) for key, array in arrays.items()}
+    return batch | as_tensors({key: batch[key] for key in piped})
 
 
 def _path(buffer: PathLike | ReplayBuffer, snapshot: str | None) -> Path:

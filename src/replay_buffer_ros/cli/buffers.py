@@ -72,6 +72,7 @@ def format_info(found: dict[str, Any]) -> str:
         ("  evicted", counts(found["evicted_incidents_by_event"])),
         ("discarded episodes", found["discarded_episodes"]),
         ("dropped steps", counts(found["dropped_steps"]) or "none"),
+        ("mirror", found["mirror"] and f"missed {found['mirror']['missed']:,} steps"),
         ("robot-hours", f"{found['robot_hours']:.3g}"),
         ("size", format_bytes(found["bytes"])),
         *columns.items(),

@@ -8,7 +8,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from replay_buffer_ros import __version__
-from replay_buffer_ros.cli import bags, buffers, episodes, experiment, export, live, plan, report
+from replay_buffer_ros.cli import (
+    bags,
+    buffers,
+    episodes,
+    experiment,
+    export,
+    live,
+    mirror,
+    plan,
+    report,
+)
 from replay_buffer_ros.errors import DamagedBufferError, ReplayBufferError
 
 _INTERRUPTED = 130
@@ -23,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="replay-buffer", description="A disk-backed replay buffer for ROS 2.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (live, bags, buffers, episodes, export, report, plan, experiment):
+    for module in (live, mirror, bags, buffers, episodes, export, report, plan, experiment):
         module.add_commands(commands)
     return parser
 

@@ -17,11 +17,13 @@ TOPIC_DEPTH = 2000
 TOPIC_QOS = QoSProfile(depth=TOPIC_DEPTH)
 SERVICE_QOS = QoSProfile(depth=100)
 # Every client of a service receives all its replies. Up to the depth, they pile up in an idle
-# client, and in the node for a killed one. So large batches have a shallow service of their own.
-LARGE_SAMPLE = "sample_large"
-LARGE_SAMPLE_QOS = QoSProfile(depth=8)
-LARGE_REPLY_BYTES = 1 << 20
+# client, and in the node for a killed one. So services with large replies are shallow.
+SHALLOW_SERVICES = ("sample", "mirror")
 LIVE = "live"  # what learners call the buffer that is being recorded
+
+
+def service_qos(name: str) -> QoSProfile:
+    return QoSProfile(depth=8) if name.rpartition("/")[2] in SHALLOW_SERVICES else SERVICE_QOS
 
 
 class Runtime:

@@ -1,26 +1,24 @@
 """What `Sampler` and `ReplayClient` share: the steps that run in the learner's own process."""
 
-import queue
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
-from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from replay_buffer_ros.checks import check_count
-from replay_buffer_ros.errors import InvalidInputError, NotReadyError
+from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.sampling.gather.gatherer import Batch
 from replay_buffer_ros.sampling.options import Options
+from replay_buffer_ros.sampling.prefetching import POLL_S, prefetched
 from replay_buffer_ros.sampling.transforms.relabel import RewardFunction, relabel
 from replay_buffer_ros.sampling.transforms.statistics import by_column, normalize
 
 type Augmentation = Callable[[Batch, np.random.Generator], Batch]
 
 MAX_SAMPLES = 1 << 20
-_POLL_S = 0.1
 
 
 def check_request(batch_size: int, count: int) -> tuple[int, int]:
@@ -61,7 +59,7 @@ class BatchSource(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def _exhausted(self) -> bool:
+    def is_exhausted(self) -> bool:
         """Whether no further step can arrive."""
         return False
 
@@ -115,38 +113,5 @@ class BatchSource(ABC):
     ) -> Generator[Batch, None, None]:
         """Yield batches for ever, drawn ahead on a thread and waiting for steps when need be."""
         check_request(batch_size, per_call)
-        ready: queue.Queue[Batch | BaseException] = queue.Queue(
-            check_count("prefetch", prefetch, 1)
-        )
-        stopping = threading.Event()
-
-        def deliver(item: Batch | BaseException) -> None:
-            while not stopping.is_set():
-                with suppress(queue.Full):
-                    ready.put(item, timeout=_POLL_S)
-                    return
-
-        def produce() -> None:
-            while not stopping.is_set():
-                try:
-                    for batch in self.sample_many(batch_size, per_call, timeout=_POLL_S):
-                        deliver(batch)
-                except BaseException as error:
-                    if not isinstance(error, NotReadyError) or self._exhausted():
-                        deliver(error)
-                        return
-
-        def consume() -> Generator[Batch, None, None]:
-            thread = threading.Thread(target=produce, name="replay-prefetch", daemon=True)
-            thread.start()
-            try:
-                while not isinstance(item := ready.get(), BaseException):
-                    yield item
-                raise item
-            finally:
-                stopping.set()
-                with suppress(queue.Empty):
-                    ready.get_nowait()  # wakes the thread
-                thread.join()
-
-        return consume()
+        draw = partial(self.sample_many, batch_size, per_call, timeout=POLL_S)
+        return prefetched(draw, check_count("prefetch", prefetch, 1), self.is_exhausted)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike
 
 from replay_buffer_ros.checks import check_count, check_name
-from replay_buffer_ros.errors import InvalidInputError, suggest
+from replay_buffer_ros.errors import suggest
 from replay_buffer_ros.sampling.gather.gatherer import MAX_BATCH_BYTES, Batch, Gatherer, too_large
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.schemas import batch_schema
@@ -25,36 +25,49 @@ class Engine:
 
     def __init__(
         self,
-        buffers: Sequence[ReplayBuffer],
+        buffers: Sequence[ReplayBuffer | None],
         options: Options,
         name: str | None,
         packing: bool = False,
     ) -> None:
         """With `packing`, encoded frames are left for `Unpacker` to decode."""
         check_count("the number of buffers", len(buffers), 1, MAX_BUFFERS)
-        for buffer in buffers:
-            if not isinstance(buffer, ReplayBuffer):
-                raise InvalidInputError(f"expected a ReplayBuffer, not {buffer!r}")
         if name is not None:
             check_name("sampler", name)
         self.options = options
         options.check_buffers(len(buffers))
-        schema = batch_schema(buffers, options)
-        self.sources = [
-            SampledBuffer(buffer, number, schema, options) for number, buffer in enumerate(buffers)
-        ]
+        self._name, self._packing = name, packing
+        self._unsaved_since: float | None = None
+        self._assemble(buffers)
         known = {event for source in self.sources for event in source.view.facts.events}
         for event in sorted(set(options.rare_events or ()) - known):  # it may still occur
             logger.warning("rare_events: no %r has been recorded; %s", event, suggest(event, known))
-        self.selector = Selector(self.sources, options, name)
-        self.gatherer = Gatherer(self.sources, options, packing)
+
+    def _assemble(self, buffers: Sequence[ReplayBuffer | None]) -> None:
+        """None is a robot that has not been seen yet, and keeps its number free."""
+        options, present = self.options, [each for each in buffers if each is not None]
+        schema = batch_schema(present, options)
+        sources = [
+            SampledBuffer(present[0] if each is None else each, n, schema, options, each is None)
+            for n, each in enumerate(buffers)
+        ]
+        self.gatherer = Gatherer(sources, options, self._packing)
+        self.selector = Selector(sources, options, self._name)
+        self.sources, self._buffers = sources, [*buffers]
         self.sample_bytes = self.gatherer.sample_bytes
-        self._statistics = RunningStatistics(self.sources, options)
-        self._unsaved_since: float | None = None
+        self._statistics = RunningStatistics(sources, options)
+
+    def use(self, buffers: Sequence[ReplayBuffer | None]) -> None:
+        """Start again on these, with the same random numbers, priorities and counts."""
+        earlier = self.selector
+        self._assemble(buffers)
+        self.selector.go_on_from(earlier)
 
     def refresh(self) -> None:
         for source in self.sources:
-            source.refresh()
+            if not source.refresh():
+                self.use(self._buffers)
+                return
 
     def select(self, batch_size: int, count: int, max_bytes: int = MAX_BATCH_BYTES) -> Draw:
         if (nbytes := batch_size * count * self.sample_bytes) > max_bytes:

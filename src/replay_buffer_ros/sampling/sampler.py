@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replay_buffer_ros.errors import NotReadyError
+from replay_buffer_ros.errors import InvalidInputError, NotReadyError
 from replay_buffer_ros.sampling.batches import Augmentation, BatchSource
 from replay_buffer_ros.sampling.engine import Engine
 from replay_buffer_ros.sampling.forks import follow_forks
@@ -42,6 +42,9 @@ class Sampler(BatchSource):
     ) -> None:
         super().__init__(options, reward_fn, augment)
         self._buffers = list(buffers) if isinstance(buffers, Sequence) else [buffers]
+        for buffer in self._buffers:
+            if not isinstance(buffer, ReplayBuffer):
+                raise InvalidInputError(f"expected a ReplayBuffer, not {buffer!r}")
         self._engine = Engine(self._buffers, self.options, name)
         self._lock = threading.Lock()
         if name is not None:
@@ -68,11 +71,11 @@ class Sampler(BatchSource):
             except NotReadyError:
                 # By default nothing waits: the steps may have to come from this very thread.
                 deadline = deadline or time.monotonic() + (timeout or 0)
-                if time.monotonic() >= deadline or self._exhausted():
+                if time.monotonic() >= deadline or self.is_exhausted():
                     raise
             time.sleep(_WAIT_S)
 
-    def _exhausted(self) -> bool:
+    def is_exhausted(self) -> bool:
         return not any(buffer.can_grow for buffer in self._buffers)
 
     def _fetch_statistics(self) -> Batch:

@@ -22,17 +22,20 @@ from replay_buffer_ros.store import (
     View,
 )
 
+_NOTHING = {"label.": True}  # no label has an empty name
 logger = logging.getLogger(__name__)
 
 
 class SampledBuffer:
-    def __init__(self, buffer: ReplayBuffer, number: int, schema: Schema, options: Options) -> None:
-        """`schema` is that of the batches."""
-        self.buffer, self.schema = buffer, schema
+    def __init__(
+        self, buffer: ReplayBuffer, number: int, schema: Schema, options: Options, is_absent: bool
+    ) -> None:
+        """`schema` is that of the batches. For one that is absent, any buffer stands in."""
+        self.buffer, self.schema, self.is_absent = buffer, schema, is_absent
         self.tag = number << BUFFER_SHIFT
         self._options = options
         self.where = options.where_of(number)
-        self._filter = Filter(self.where)
+        self._filter = Filter(_NOTHING if is_absent else self.where)
         self._warned = False
         #: Selectors remember this and not the view, which keeps deleted chunks on the disk.
         self.version = 0
@@ -46,15 +49,19 @@ class SampledBuffer:
                 f"{buffer.path} keeps single transitions"
             )
 
-    def refresh(self) -> None:
+    def refresh(self) -> bool:
+        """False if rows were taken back, so that nothing known of them holds."""
         view = self.buffer.view()
         if view is not self.view:
+            if view.rewinds != self.view.rewinds:
+                return False
             if view.placement is not self.view.placement:
                 self.addresses = address_table(self.schema, view.placement)
             self.view = view
             if not self._strata.fits(view):
                 self._take_strata(view)
             self._take_population(view)
+        return True
 
     def _take_strata(self, view: View) -> None:
         self._strata = strata = Strata(view, self._filter, self._options.rare_events)

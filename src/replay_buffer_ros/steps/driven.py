@@ -121,6 +121,12 @@ class DrivenSteps:
             key = self.now()
             part.add(Message(part.topic, key[0], content, key=key))
 
+    def awaits_execution(self) -> bool:
+        """Whether a proposal is out, and the robot has yet to say what it executes."""
+        line = self.line
+        due = (part for part in line.action if line.proposal and part.spec.when_silent == "drop")
+        return any(not part.after(line.proposal[0].keys[-1]) for part in due)
+
     def finish(self, at: Key, calls: Iterable[Control]) -> Step:
         """The step that ends at `at`, once its outcomes are in. It may be a drop."""
         line, start, rules = self.line, self.start, self.line.config.episode

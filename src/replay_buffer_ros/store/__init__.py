@@ -1,5 +1,8 @@
 """Rows on disk. Other packages use the store only through these names."""
 
+from typing import TYPE_CHECKING
+
+from replay_buffer_ros.lazy import lazy_names
 from replay_buffer_ros.store.buffer import ReplayBuffer
 from replay_buffer_ros.store.creation import check_free, check_vacant, plan_at
 from replay_buffer_ros.store.described import LABEL, PROVENANCE, Described, Key, exact_type, kind_of
@@ -55,6 +58,13 @@ from replay_buffer_ros.store.tables.table import block_rows
 from replay_buffer_ros.store.verification import verify
 from replay_buffer_ros.store.view import Placement, StoredFrame, View, decode_frames
 
+if TYPE_CHECKING:
+    from replay_buffer_ros.store.mirror.copy import Mirror
+    from replay_buffer_ros.store.mirror.cutting import cut_piece
+
+# These need pydantic, which would slow every `info`.
+__getattr__ = lazy_names(__name__, Mirror="mirror.copy", cut_piece="mirror.cutting")
+
 __all__ = [
     "BUFFER_SHIFT",
     "CHOSEN",
@@ -89,6 +99,7 @@ __all__ = [
     "Incident",
     "Key",
     "Manifest",
+    "Mirror",
     "Placement",
     "Population",
     "Protection",
@@ -110,6 +121,7 @@ __all__ = [
     "check_known",
     "check_vacant",
     "check_where",
+    "cut_piece",
     "decode_frames",
     "differences",
     "episode_runs",

@@ -4,8 +4,8 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -222,6 +222,13 @@ class ReplayBuffer:
             self._log.follow_labels()
             return self._log.view()
 
+    @contextmanager
+    def frozen_log(self) -> Iterator[Log]:
+        """For the store's own use: the newest state, which no thread changes meanwhile."""
+        with self._lock:
+            self.view()
+            yield self._log
+
     def _follow_writer(self) -> None:
         log = self._log
         try:
@@ -375,6 +382,10 @@ class ReplayBuffer:
         """
         if self.snapshot_info is not None:
             raise InvalidInputError(f"{self.path} is a snapshot, and snapshots cannot be changed")
+        if self._log.manifest.mirror is not None:
+            raise InvalidInputError(
+                f"{self.path} is a mirror; label its source, and it will follow"
+            )
         append_label(self.path, label_record(self.view(), episodes, values))
 
     def episodes(self) -> list[dict[str, Any]]:
@@ -452,6 +463,7 @@ class ReplayBuffer:
             "bytes": files.tree_bytes(self.path),
             "settings": self.settings.to_json(),
             "snapshot": self.snapshot_info,
+            "mirror": (mirror := self._log.manifest.mirror) and mirror._asdict(),
             "snapshots": self.snapshots(),
         }
 

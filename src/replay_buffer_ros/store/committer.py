@@ -46,7 +46,7 @@ class Committer:
         self._reported = log.manifest
         self.threads = [
             threading.Thread(target=self._repeat, args=(job,), name=f"replay-{name}", daemon=True)
-            for name, job in (("commit", self.commit), ("tidy", self._tidy_if_worth_it))
+            for name, job in (("commit", self.commit), ("tidy", self.tidy_if_worth_it))
         ]
 
     def start(self) -> None:
@@ -108,26 +108,22 @@ class Committer:
                     return
                 old, new = log.manifest, log.as_manifest()
                 closed, unsaved = log.incidents.now.closed, list(log.incidents.unsaved)
+                is_replaced = log.incidents.replaces_stored
             if regions is not None:
                 new = new.with_regions(regions)
-            if new == old and not unsaved:
+            if new == old and not (unsaved or is_replaced):
                 return
             log.sync(Ends.of(new))  # these are then recovered even without the root document
             entries, span = np.array(unsaved, INCIDENT), old.incidents
-            if span.size + len(entries) > 2 * len(closed):
+            if is_replaced or span.size + len(entries) > 2 * len(closed):
                 entries, span = closed, Span(span.end, span.end)
             new = replace(new, incidents=append_incidents(tables.incidents, span, entries))
-            tables.ring.extend_shapes(old.ring.end, new.ring.end)
-            tables.rare.extend_shapes(old.rare.end, new.rare.end)
-            tables.incidents.extend_shapes(old.incidents.end, new.incidents.end)
-            tables.journal.extend_shapes(old.journal_end, new.journal_end)
-            tables.ring_frames.extend_shapes(old.ring_frames.end, new.ring_frames.end)
-            tables.rare_frames.extend_shapes(old.rare_frames.end, new.rare_frames.end)
+            tables.extend_shapes(old, new)
             new.write(log.root)
             self._tail.restart(new)
             self._checkpoint_time = time.monotonic()
             with self._state_lock:
-                log.manifest = new
+                log.manifest, log.incidents.replaces_stored = new, False
                 del log.incidents.unsaved[: len(unsaved)]
                 if regions is not None:
                     log.place(regions)
@@ -153,7 +149,7 @@ class Committer:
         if new.evicted_incidents and not old.evicted_incidents:
             logger.warning("%s is at rare.capacity: the most common incidents now leave", root)
 
-    def _tidy_if_worth_it(self) -> None:
+    def tidy_if_worth_it(self) -> None:
         """Moving rows takes a checkpoint, so they wait until that frees something."""
         with self._state_lock:
             self.fit_budget()

@@ -38,6 +38,11 @@ def check_free(root: Path, manifest: Manifest) -> None:
             f"{root} is a snapshot, and snapshots cannot be changed; `replay-buffer repair` makes "
             "it into a buffer that can"
         )
+    if manifest.mirror is not None:
+        raise InvalidInputError(
+            f"{root} is a mirror, which only follows its source; `replay-buffer repair` makes it "
+            "into a buffer of its own"
+        )
     if has_writer(root):
         raise busy_error(root)
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from replay_buffer_ros import files
 from replay_buffer_ros.errors import DamagedBufferError
 from replay_buffer_ros.store.format import metadata
 from replay_buffer_ros.store.format.field import Array, Rows
-from replay_buffer_ros.store.format.journal import Journal, Record
+from replay_buffer_ros.store.format.journal import BYTES, Journal, Record
 from replay_buffer_ros.store.format.layout import INCIDENT_COLUMNS, Tables, incident_columns
 from replay_buffer_ros.store.format.manifest import (
     FORMAT_VERSION,
@@ -74,6 +75,10 @@ class Log:
     def _load(self, manifest: Manifest) -> None:
         if manifest.buffer_id != self.manifest.buffer_id:
             raise DamagedBufferError(f"{self.root} was replaced by another buffer; open it again")
+        if manifest.rewinds != self.manifest.rewinds:
+            self.close()
+            self.journal, self.labels = Journal(self.tables.journal), LabelReader(self.root)
+            self._unchecked = None
         # A new writer replaces the files of chunks that held nothing committed.
         self.tables.ring.unmap_from(self.manifest.ring.end)
         self.tables.journal.unmap_from(self.manifest.journal_end)
@@ -295,6 +300,7 @@ class Log:
             self._unchecked,
             self._takes,
             self.frames_end,
+            self.manifest.rewinds,
         )
         return self._view
 
@@ -316,12 +322,32 @@ class Log:
         self.first = first
         return first, self.end, recorded, capacity + excess
 
+    def discard_leftovers(self) -> None:
+        """For a writer that begins: make the files hold this state, and nothing after it."""
+        tables = self.tables
+        spans = (
+            (self.stored_from, self.end), self.rare_span, self.manifest.incidents,
+            (0, self.journal.end), (self.regions.frames_from, self.frames_end),
+            self.regions.rare_frames,
+        )  # fmt: skip
+        for table, span in zip(tables, spans, strict=True):
+            table.write_overlays()
+            table.map_only(*span)
+            table.delete_outside(*span)
+        tables.ring.columns["valid"].clear_from(self.end)
+        tables.journal.columns[BYTES].clear_from(self.journal.end)
+        files.sync(tables.journal.root)
+        for partial in (*self.root.glob(".*.partial"), *tables.journal.root.glob(".*.partial")):
+            partial.unlink()
+
+    def adopt(self, incidents: Incidents, first: int) -> None:
+        """For a mirror, whose source knows better what is protected and where the ring begins."""
+        self.incidents, self.first, self._view = incidents, first, None
+
     def sync(self, ends: Ends) -> None:
         """Make what lies past the checkpoint durable in its own files."""
-        old, tables = self.manifest, self.tables
-        tables.journal.sync(old.journal_end, ends.journal)
-        tables.ring_frames.sync(old.ring_frames.end, ends.frames)
-        tables.ring.sync(old.ring.end, ends.ring)
+        for table, old, end in zip(self.tables.appended, Ends.of(self.manifest), ends, strict=True):
+            table.sync(old, end)
 
     def as_manifest(self) -> Manifest:
         """Describe the present state. The caller places the incident table."""

@@ -120,10 +120,8 @@ def _exclusively(directory: Path) -> Iterator[None]:
 def _write(log: Log, directory: Path, name: str) -> dict[str, Any]:
     view, manifest = log.view(), log.as_manifest()
     # Recovery must never roll back, and then overwrite, a chunk that a snapshot shares.
-    for table, old, end in zip(
-        (log.tables.ring, log.tables.journal, log.tables.ring_frames),
-        Ends.of(log.manifest), Ends.of(manifest), strict=True,
-    ):  # fmt: skip
+    ends = zip(Ends.of(log.manifest), Ends.of(manifest), strict=True)
+    for table, (old, end) in zip(log.tables.appended, ends, strict=True):
         for column in table.columns.values():
             for number in column.mapped.numbers(old, end):
                 with suppress(FileNotFoundError):  # evicted already, so committed

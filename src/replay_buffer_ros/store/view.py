@@ -80,6 +80,7 @@ class View:
     unchecked: Unchecked
     takes: Takes
     frames_end: int  # of the ring's frames, in bytes
+    rewinds: int  # of a mirror: after one, a row's number may stand for another step
 
     @property
     def episodes(self) -> int:

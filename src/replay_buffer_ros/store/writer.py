@@ -16,7 +16,7 @@ from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import DiskFullError, InvalidInputError, ReplayBufferError
 from replay_buffer_ros.store.committer import Committer
 from replay_buffer_ros.store.format.field import Array
-from replay_buffer_ros.store.format.journal import BYTES, session_bits
+from replay_buffer_ros.store.format.journal import session_bits
 from replay_buffer_ros.store.format.layout import LABELS, SPARE_ROOT, TAIL, chunk_set_bytes
 from replay_buffer_ros.store.format.manifest import FORMAT_VERSION
 from replay_buffer_ros.store.format.schema import FIRST, FRAME_STARTS, MAX_EVENT_CLASSES
@@ -74,7 +74,7 @@ class Writer:
                 (log.root / LABELS).touch()
             files.sync(log.root / LABELS)
         with self._state_lock:
-            self._discard_leftovers()
+            log.discard_leftovers()
             self._append_record("session")
             log.apply(self._settings)
             self.committer.fit_budget()
@@ -103,22 +103,6 @@ class Writer:
                 raise InvalidInputError("settings can change only before a run's first write")
             self._settings = settings
             self.committer.drawing_on_reserve(self.begin)
-
-    def _discard_leftovers(self) -> None:
-        log, tables = self.log, self.log.tables
-        spans = (
-            (log.stored_from, log.end), log.rare_span, log.manifest.incidents, (0, log.journal.end),
-            (log.regions.frames_from, log.frames_end), log.regions.rare_frames,
-        )  # fmt: skip
-        for table, span in zip(tables, spans, strict=True):
-            table.write_overlays()
-            table.map_only(*span)
-            table.delete_outside(*span)
-        tables.ring.columns["valid"].clear_from(log.end)
-        tables.journal.columns[BYTES].clear_from(log.journal.end)
-        files.sync(tables.journal.root)
-        for partial in (*log.root.glob(".*.partial"), *tables.journal.root.glob(".*.partial")):
-            partial.unlink()
 
     def record(self, kind: str, **content: Any) -> None:
         self.begin()

@@ -10,9 +10,9 @@ from std_msgs.msg import Float32MultiArray
 from replay_buffer_ros.errors import NotReadyError, ServiceTimeoutError
 from replay_buffer_ros.gridworld.q_learning import QLearner
 from replay_buffer_ros.gridworld.world import World
+from replay_buffer_ros.nodes.client import ReplayClient
 from replay_buffer_ros.nodes.demo.sim_node import FINAL
 from replay_buffer_ros.nodes.runtime import TOPIC_QOS, Runtime
-from replay_buffer_ros.nodes.service.client import ReplayClient
 from replay_buffer_ros.nodes.stopping import Stop
 
 _LOG_PERIOD_S = 2

@@ -136,7 +136,7 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
 
     @property
     def late_steps(self) -> int:
-        """How often `step` was called only after its period was over."""
+        """Steps that overran their period, through a slow policy or a slow mux."""
         return self._tally.late_steps
 
     def set_provenance(self, **values: Any) -> None:
@@ -200,15 +200,21 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
         assert start is not None
         now = senses.catch_up()[0]
         if is_late := now >= self._due:
-            self._tally.late_steps += 1
             self._due = now + steps.line.period
         try:
             if is_late and (problem := steps.look().problem):
                 raise problem
             steps.command(self._actuators.send(numbers, now))
         except UnusableError as error:
+            self._tally.late_steps += is_late
             return self._drop(Step(start, start, problem=error), [], is_late)
         end = senses.wait_until(self._due, self._timeout)
+        patience = time.monotonic() + self._config.step.lateness
+        while steps.awaits_execution() and time.monotonic() < patience:
+            senses.rest(_POLL_S / 5)
+            end = senses.catch_up()
+            is_late, self._due = True, end[0]
+        self._tally.late_steps += is_late
         if steps.delay:
             senses.wait_until(end[0] + steps.delay, self._timeout)
         self._due += steps.line.period

@@ -13,7 +13,7 @@ from std_srvs.srv import Trigger
 
 from replay_buffer_ros.errors import InvalidInputError, ServiceTimeoutError
 from replay_buffer_ros.nodes.compat.direct import Requester
-from replay_buffer_ros.nodes.runtime import LARGE_SAMPLE, LARGE_SAMPLE_QOS, SERVICE_QOS, Runtime
+from replay_buffer_ros.nodes.runtime import Runtime, service_qos
 
 _FIRST_RETRY_S = 1.0
 _SLOW_BYTES_PER_S = 20e6  # a reply that is merely large must not be asked for again
@@ -52,9 +52,8 @@ class Caller:
                 raise InvalidInputError("this client is closed")
             if (requester := self._requesters.get(name)) is None:
                 node = self._runtime.node
-                qos = LARGE_SAMPLE_QOS if name.endswith(f"/{LARGE_SAMPLE}") else SERVICE_QOS
                 try:
-                    client = node.create_client(kind, name, qos_profile=qos)
+                    client = node.create_client(kind, name, qos_profile=service_qos(name))
                 except NameValidationException:
                     raise InvalidInputError(f"{self._server!r} is not a node's name") from None
                 requester = self._requesters[name] = Requester(node.context, client)

@@ -9,8 +9,9 @@ from contextlib import closing, suppress
 from typing import Any
 
 from replay_buffer_ros.nodes.compat.direct import Responder, unspun_group
-from replay_buffer_ros.nodes.interfaces import Sample, UpdatePriorities
-from replay_buffer_ros.nodes.runtime import LARGE_SAMPLE, LARGE_SAMPLE_QOS, SERVICE_QOS, Runtime
+from replay_buffer_ros.nodes.interfaces import Mirror, Sample, UpdatePriorities, reporting
+from replay_buffer_ros.nodes.runtime import Runtime, service_qos
+from replay_buffer_ros.nodes.service.pieces import Pieces
 from replay_buffer_ros.nodes.service.served_buffers import ServedBuffers
 from replay_buffer_ros.nodes.service.server_process import ServerSettings
 from replay_buffer_ros.nodes.service.serving import Samplers
@@ -29,7 +30,11 @@ def serve(settings: ServerSettings, recorder: socket.socket, stop: Stop) -> None
     ) as runtime:
         buffers = ServedBuffers(settings.paths, settings.recorded_at_start)
         samplers = Samplers(buffers.open, runtime.node.get_logger().warning)
-        with closing(samplers), closing(_responder(runtime.node, settings, samplers)) as responder:
+        pieces = Pieces(buffers.open)
+        with (
+            closing(samplers),
+            closing(_responder(runtime.node, settings, samplers, pieces)) as responder,
+        ):
             reported = maintained = time.monotonic()
             while not stop.requested:
                 responder.serve(_REPORT_S)
@@ -41,18 +46,25 @@ def serve(settings: ServerSettings, recorder: socket.socket, stop: Stop) -> None
                     maintained = now
                     samplers.maintain()
                     buffers.let_go()
+                    pieces.forget_old()
 
 
-def _responder(node: Any, settings: ServerSettings, samplers: Samplers) -> Responder:
+def _responder(
+    node: Any, settings: ServerSettings, samplers: Samplers, pieces: Pieces
+) -> Responder:
     group = unspun_group()
     services = [
         node.create_service(
-            kind, settings.services[name], handler, qos_profile=qos, callback_group=group
+            kind,
+            settings.services[name],
+            handler,
+            qos_profile=service_qos(name),
+            callback_group=group,
         )
-        for kind, name, handler, qos in (
-            (Sample, "sample", samplers.sample, SERVICE_QOS),
-            (Sample, LARGE_SAMPLE, samplers.sample, LARGE_SAMPLE_QOS),
-            (UpdatePriorities, "update_priorities", samplers.update_priorities, SERVICE_QOS),
+        for kind, name, handler in (
+            (Sample, "sample", samplers.sample),
+            (UpdatePriorities, "update_priorities", samplers.update_priorities),
+            (Mirror, "mirror", reporting(pieces)),
         )
     ]
     return Responder(node.context, services)

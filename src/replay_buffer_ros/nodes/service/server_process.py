@@ -9,9 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from replay_buffer_ros.nodes.runtime import LARGE_SAMPLE
-
-SERVICES = ("sample", LARGE_SAMPLE, "update_priorities")
+SERVICES = ("sample", "mirror", "update_priorities")
 _RESTART_S = 5  # between starts, in case it fails at once
 _STOP_PATIENCE_S = 20
 _STATUS_BYTES = 1 << 16

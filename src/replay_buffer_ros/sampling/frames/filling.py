@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replay_buffer_ros.cores import on_all_cores
+from replay_buffer_ros.sampling.allocation import SHARE_BYTES, allocator, shares_of
 from replay_buffer_ros.sampling.frames.cache import ABSENT, FrameCache
 from replay_buffer_ros.sampling.gather.kernel import copy_frames
 from replay_buffer_ros.sampling.gather.plan import SIDES, aligned, observation_window
@@ -36,7 +38,7 @@ class Filler:
         options: Options,
     ) -> None:
         self._fields = {name: field for name, field in fields.items() if name not in kept}
-        self._kept, self._moved = kept, moved
+        self._kept, self._moved, self._stack = kept, moved, options.frame_stack or 1
         self._cache = FrameCache(self._fields, options.cache_bytes)
         self._tasks: dict[str, Rows] = {}  # by observation, then side
         self._outputs: dict[str, Field] = {}  # of one frame
@@ -79,19 +81,28 @@ class Filler:
             else:
                 cache.keep(new, vacant)
                 slots[absent] = np.array(vacant)[which]
-        for name, both in outputs.items():
-            addresses, start = cache.addresses[name][slots], both.ctypes.data
-            if elsewhere:
-                addresses[absent] = elsewhere[name]
-            for at, side in enumerate(addresses.reshape(2, -1)):
-                copy_frames(
-                    self._tasks[name][at], side, wanted.moves, start + at * both.nbytes // 2
-                )
+        sources = {name: cache.addresses[name][slots] for name in outputs}
+        for name, addresses in elsewhere.items():
+            sources[name][absent] = addresses
+        self._copy(sources, wanted.moves, outputs)
         return outputs
+
+    def _copy(self, sources: dict[str, Rows], moves: Rows, outputs: Frames) -> None:
+        jobs = []
+        for name, both in outputs.items():
+            tasks, start, side_bytes = self._tasks[name], both.ctypes.data, both.nbytes // 2
+            by_sample = sources[name].reshape(2, -1, self._stack)
+            sample_bytes = side_bytes // by_sample.shape[1]
+            for part in shares_of(by_sample.shape[1], side_bytes):
+                for side in (0, 1):
+                    target = start + side * side_bytes + part.start * sample_bytes
+                    jobs.append((tasks[side], by_sample[side, part].ravel(), moves[part], target))
+        alone = sum(each.nbytes for each in outputs.values()) < 2 * SHARE_BYTES
+        on_all_cores(lambda job: copy_frames(*job), jobs, alone)
 
     def _allocate(self, leading: tuple[int, ...]) -> Frames:
         sizes = [aligned(math.prod(leading) * each.nbytes) for each in self._outputs.values()]
-        memory, outputs, offset = np.empty(sum(sizes), np.uint8), {}, 0
+        memory, outputs, offset = allocator.get()(sum(sizes)), {}, 0
         for (name, field), size in zip(self._outputs.items(), sizes, strict=True):
             outputs[name] = np.ndarray(leading + field.shape, field.dtype, memory, offset)
             offset += size

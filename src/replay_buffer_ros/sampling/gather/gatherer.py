@@ -6,7 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from replay_buffer_ros.checks import check_choice
+from replay_buffer_ros.cores import on_all_cores
 from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.sampling.allocation import SHARE_BYTES, allocator, shares_of
 from replay_buffer_ros.sampling.frames.lookup import FrameLookup
 from replay_buffer_ros.sampling.gather.annotations import Annotations, split_columns
 from replay_buffer_ros.sampling.gather.kernel import NO_LIMITS, NO_MOVES, gather
@@ -84,15 +86,10 @@ class Gatherer:
             if len(flat) * (self._step_scratch + 4 * self._n_step) > 2 * max_bytes:
                 longest = (limits[1] - (flat & ROW_MASK))[flat >= 0].max() + 1
                 self._check_scratch(len(flat), min(self._n_step, int(longest)), max_bytes)
-        out = np.empty(nbytes, np.uint8)
-        shares = [(self._sources[0], flat, limits, moves, 0)]
-        if len(self._sources) > 1:
-            shares = [
-                (source, flat[part], limits[:, part].copy(), moves[part], part.start)
-                for source, part in self._parts(flat)
-            ]
-        self._paging.start_batch()
-        for source, its_ids, its_limits, its_moves, first in shares:
+        out = allocator.get()(nbytes)
+
+        def fill(share: tuple[SampledBuffer, Rows, Rows, Rows, int]) -> None:
+            source, its_ids, its_limits, its_moves, first = share
             if source.view.unchecked.rows:
                 source.view.check(its_ids[its_ids >= 0] & ROW_MASK, self._stack, self._horizon)
             gather(
@@ -100,6 +97,16 @@ class Gatherer:
                 self._n_step, options.gamma, self._schema.has_reward, self._repeat_edges,
                 self._paging.from_disk, its_ids, its_limits, its_moves, first, out,
             )  # fmt: skip
+
+        self._paging.start_batch()
+        if nbytes < 2 * SHARE_BYTES and len(self._sources) == 1:
+            fill((self._sources[0], flat, limits, moves, 0))
+        else:
+            shares = [
+                (source, flat[part], limits[:, part].copy(), moves[part], part.start)
+                for source, part in self._parts(flat, shares_of(len(flat), nbytes))
+            ]
+            on_all_cores(fill, shares, alone=nbytes < 2 * SHARE_BYTES)
         self._paging.end_batch()
         arrays = np.ndarray((), record, out)
         for name in names:
@@ -128,11 +135,12 @@ class Gatherer:
                 f"{2 * max_bytes:,}; ask for fewer samples or shorter windows"
             )
 
-    def _parts(self, ids: Rows) -> list[tuple[SampledBuffer, slice]]:
+    def _parts(self, ids: Rows, within: Sequence[slice] = ()) -> list[tuple[SampledBuffer, slice]]:
         """Split into stretches of one buffer each. Padding goes with what it follows."""
         known = np.maximum.accumulate(np.where(ids >= 0, np.arange(len(ids)), 0))
         owners = ids[known] >> BUFFER_SHIFT
-        cuts = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
+        changes = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
+        cuts = sorted({*changes, *(each.start for each in within)})
         return [(self._sources[owners[low]], slice(low, high)) for low, high in pairwise(cuts)]
 
     def _extents(self, ids: Rows, horizon: int) -> Rows:

@@ -49,6 +49,7 @@ class PrioritizedSelector:
         directory = source.buffer.path / PRIORITIES
         self._file = None if name is None else SavedPriorities(directory / f"{name}.npz")
         self._is_saved = self._file is not None and alpha != 0
+        self._inherited: list[tuple[Rows, Array]] = []
         self._unsaved: list[tuple[Rows, Array]] = []
         if self._file and not os.access(files.nearest_existing(directory), os.W_OK):
             self._is_saved = False
@@ -57,6 +58,13 @@ class PrioritizedSelector:
                 source.buffer.path,
                 name,
             )
+
+    def inherit(self, earlier: "PrioritizedSelector") -> None:
+        """Before the first draw: start from its priorities, which are newer than the saved ones."""
+        self._inherited = [*earlier._inherited]
+        for ids, masses in (table.items() for table in earlier._tables if table.count):
+            order = ids.argsort()
+            self._inherited.append((ids[order], masses[order]))
 
     def draw(
         self, state: Array, rare_fraction: float, beta: float, ids: Rows, weights: Array
@@ -98,7 +106,8 @@ class PrioritizedSelector:
                 ids = self._source.ids(left)
                 moved.append((ids, table.remove(ids)))
         if old is None:
-            moved += self._saved()
+            moved += self._inherited or self._saved()
+            self._inherited = []
         arrivals = [
             (table, self._source.ids(rows[self._source.is_transition(rows)]))
             for table, (_, rows) in zip(self._tables, changes, strict=True)
@@ -134,6 +143,8 @@ class PrioritizedSelector:
     def save(self) -> None:
         if self._file is None or not self._is_saved:
             return
+        if self._inherited:
+            self._follow()
         changed = self._entries([*self._unsaved, *(table.changes() for table in self._tables)])
         self._unsaved = []  # after a failure, the file asks for all of them
         if not self._file.append(changed, sum(table.count for table in self._tables)):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,11 +36,19 @@ class Selector:
         self._sources = sources
         self._options = options
         self._state = random_state(options.seed)
-        paths = [source.buffer.path for source in sources]
+        paths = [None if source.is_absent else source.buffer.path for source in sources]
         repeats = [paths[:at].count(path) for at, path in enumerate(paths)]
-        self._distinct = [source for source, n in zip(sources, repeats, strict=True) if not n]
+        self._distinct = [
+            source
+            for source, n in zip(sources, repeats, strict=True)
+            if not (n or source.is_absent)
+        ]
         self._prioritized = [
-            PrioritizedSelector(source, options.alpha, name and name + f"@{n}" * bool(n))
+            PrioritizedSelector(
+                source,
+                options.alpha,
+                None if source.is_absent else name and name + f"@{n}" * bool(n),
+            )
             for source, n in zip(sources, repeats, strict=True)
             if options.prioritized
         ]
@@ -54,10 +63,16 @@ class Selector:
         ]
         self._rare_fraction = -1.0 if options.rare_fraction is None else options.rare_fraction
 
+    def go_on_from(self, earlier: "Selector") -> None:
+        self.batches, self.stale_updates = earlier.batches, earlier.stale_updates
+        self.random_state = earlier.random_state
+        for ours, theirs in zip(self._prioritized, earlier._prioritized, strict=True):
+            ours.inherit(theirs)
+
     @property
     def new_steps(self) -> int:
         """Transitions recorded since the buffers were opened."""
-        return sum(each.view.recorded - each.buffer.recorded_at_open for each in self._distinct)
+        return sum(max(s.view.recorded - s.buffer.recorded_at_open, 0) for s in self._distinct)
 
     @property
     def random_state(self) -> int:
@@ -73,7 +88,7 @@ class Selector:
         options, size = self._options, 0
         for source in self._sources:
             size += source.population.size
-        if size < options.min_size or (options.shares and self._starved()):
+        if size < options.min_size or (options.shares and not self._can_share()):
             raise self._not_ready(size)
         if options.updates_per_step is None:
             return wanted
@@ -85,11 +100,19 @@ class Selector:
             )
         return min(wanted, budget)
 
+    def _can_share(self) -> bool:
+        has_any = any(
+            share and each.population.size for share, pool in self._pools for each in pool
+        )
+        return has_any and not self._starved()
+
     def _starved(self) -> list[SampledBuffer]:
         return [
             pool[0]
             for share, pool in self._pools
-            if share and not any(each.population.size for each in pool)
+            if share
+            and not any(each.population.size for each in pool)
+            and not all(each.is_absent for each in pool)
         ]
 
     def _not_ready(self, size: int) -> NotReadyError:
@@ -163,9 +186,20 @@ class Selector:
             selector.save()
 
 
+def _on_host(values: Any) -> Any:
+    """A PyTorch tensor may be on a GPU, need gradients, or have a type that NumPy lacks."""
+    if not hasattr(values, "detach"):
+        return values
+    host = values.detach().cpu()
+    return host.double() if host.is_floating_point() else host
+
+
 def checked_priorities(ids: ArrayLike, priorities: ArrayLike) -> tuple[Rows, Array]:
     try:
-        keys, values = np.asarray(ids).ravel(), np.asarray(priorities, np.float64).ravel()
+        keys, values = (
+            np.asarray(_on_host(ids)).ravel(),
+            np.asarray(_on_host(priorities), np.float64).ravel(),
+        )
     except (TypeError, ValueError) as error:
         raise InvalidInputError(f"ids and priorities must be arrays of numbers: {error}") from None
     if len(keys) != len(values):

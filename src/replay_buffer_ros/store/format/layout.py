@@ -51,6 +51,22 @@ class Tables(NamedTuple):
             )
         )
 
+    @property
+    def appended(self) -> tuple[Table, Table, Table]:
+        """Those that a step or a record goes to."""
+        return self.ring, self.journal, self.ring_frames
+
+    def extend_shapes(self, old: Manifest, new: Manifest) -> None:
+        for table, before, after in zip(self, _ends(old), _ends(new), strict=True):
+            table.extend_shapes(before, after)
+
+
+def _ends(manifest: Manifest) -> tuple[int, ...]:
+    return (
+        manifest.ring.end, manifest.rare.end, manifest.incidents.end, manifest.journal_end,
+        manifest.ring_frames.end, manifest.rare_frames.end,
+    )  # fmt: skip
+
 
 def _fields(schema: Schema) -> dict[str, Mapping[str, Field]]:
     int64, octets = Field(np.dtype("int64")), {BYTES: Field(np.dtype("uint8"))}

@@ -38,8 +38,11 @@ _HASHED = {
     "journal": {"end": ROW_MASK},
     "retention": {"reservoir_threshold": str, "ring_limit": object},
     "snapshot": object,
-    "frames": {"ring": _BYTE_SPAN, "rare": _BYTE_SPAN},  # since version 2
+    "frames": {"ring": _BYTE_SPAN, "rare": _BYTE_SPAN},
+    "mirror": object,
 }
+_SINCE_VERSION_2 = ("frames", "mirror")
+_MIRROR = {"capacity": object, "missed": ROW_MASK, "rewinds": ROW_MASK}
 _OPEN_INCIDENT = _SPAN | {"episode": ROW_MASK, "events": _EVENT_BITS}
 _SNAPSHOT = {"name": str, "created": str, "transitions": int, "hash": str}
 
@@ -67,6 +70,14 @@ class Regions(NamedTuple):
     rare_frames: Span
 
 
+class Mirroring(NamedTuple):
+    """What only a mirror has."""
+
+    capacity: int | None = None  # unless it keeps what its source keeps
+    missed: int = 0  # transitions that the source had evicted before they were fetched
+    rewinds: int = 0  # rises whenever stored rows are taken back, so that readers start afresh
+
+
 @dataclass(frozen=True)
 class Manifest:
     buffer_id: str
@@ -87,7 +98,12 @@ class Manifest:
     foreign: dict[str, Any] = field(default_factory=dict)  # attributes that a user added
     ring_frames: Span = _NOTHING  # in bytes
     rare_frames: Span = _NOTHING
+    mirror: Mirroring | None = None
     version: int = FORMAT_VERSION  # as it was read; only the newest is written
+
+    @property
+    def rewinds(self) -> int:
+        return self.mirror.rewinds if self.mirror else 0
 
     @property
     def regions(self) -> Regions:
@@ -123,6 +139,7 @@ class Manifest:
             },
             "snapshot": self.snapshot,
             "frames": {"ring": self.ring_frames._asdict(), "rare": self.rare_frames._asdict()},
+            "mirror": self.mirror and self.mirror._asdict(),
         }
         document = metadata.group_document(
             self.foreign | attributes | {"checksum": _checksum(attributes)}
@@ -155,7 +172,7 @@ def read_manifest(root: Path, name: str = metadata.NAME) -> Manifest:
         raise DamagedBufferError(f"{path} fails its checksum: it was edited or damaged")
     try:
         manifest = _parse(attributes)
-        _check_positions(manifest)
+        check_positions(manifest)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         cause = str(error) if isinstance(error, InvalidInputError) else repr(error)
         raise DamagedBufferError(f"{path} does not follow the format: {cause}") from None
@@ -165,11 +182,13 @@ def read_manifest(root: Path, name: str = metadata.NAME) -> Manifest:
 def _parse(attributes: dict[str, Any]) -> Manifest:
     check_form("attributes", attributes, hashed := _hashed(attributes))
     frames = attributes["frames"] if "frames" in hashed else {"ring": {}, "rare": {}}
+    mirror = attributes["mirror"] if "mirror" in hashed else None
     rare, incidents, retention = (attributes[key] for key in ("rare", "incidents", "retention"))
     for what, value, form in (
         ("incidents.open", incidents["open"], _OPEN_INCIDENT),
         ("retention.ring_limit", retention["ring_limit"], 1 << 62),
         ("snapshot", attributes["snapshot"], _SNAPSHOT),
+        ("mirror", mirror, _MIRROR),
     ):
         if value is not None:
             check_form(what, value, form)
@@ -204,11 +223,12 @@ def _parse(attributes: dict[str, Any]) -> Manifest:
         foreign={key: attributes[key] for key in attributes.keys() - {*hashed, "checksum"}},
         ring_frames=Span(**frames["ring"]),
         rare_frames=Span(**frames["rare"]),
+        mirror=mirror and Mirroring(**mirror),
         version=attributes["format_version"],
     )
 
 
-def _check_positions(manifest: Manifest) -> None:
+def check_positions(manifest: Manifest) -> None:
     """Kernels turn these numbers into addresses without a further check."""
     columns = list(manifest.schema.columns)
     tables = {
@@ -235,7 +255,9 @@ def _check_positions(manifest: Manifest) -> None:
 
 def _hashed(attributes: dict[str, Any]) -> dict[str, object]:
     is_first = attributes["format_version"] == 1
-    return {key: form for key, form in _HASHED.items() if not (is_first and key == "frames")}
+    return {
+        key: form for key, form in _HASHED.items() if not (is_first and key in _SINCE_VERSION_2)
+    }
 
 
 def _checksum(attributes: dict[str, Any]) -> str:

@@ -127,7 +127,7 @@ def _write(
             old, buffer_id=uuid.uuid4().hex, ring=Span(saved.ring_first, saved.end),
             stored_from=saved.ring_first, rare=Span(0, saved.in_rare),
             incidents=append_incidents(tables.incidents, Span(), entries), open_incident=None,
-            open_reach={}, journal_end=journal.end, snapshot=None,
+            open_reach={}, journal_end=journal.end, snapshot=None, mirror=None,
             rare_frames=frames[0], ring_frames=frames[1],
         )  # fmt: skip
         files.sync_tree(out)

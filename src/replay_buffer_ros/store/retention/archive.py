@@ -7,12 +7,11 @@ from replay_buffer_ros.store.format.journal import BYTES
 from replay_buffer_ros.store.format.layout import Tables
 from replay_buffer_ros.store.format.manifest import Regions, Span
 from replay_buffer_ros.store.format.schema import FRAME_STARTS
+from replay_buffer_ros.store.retention.appending import RareAppender
 from replay_buffer_ros.store.retention.budget import frame_sizes, frames_size
 from replay_buffer_ros.store.retention.reserve import DOCUMENTS_BYTES, reserved_bytes
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.tables.frames import FrameAppender
-from replay_buffer_ros.store.tables.table import block_rows
 from replay_buffer_ros.store.view import View
 
 
@@ -35,29 +34,18 @@ def archive(view: View, tables: Tables, settings: Settings) -> Regions:
 
     One call moves about a chunk of rows, so that a full disk frees as much as it fills.
     """
-    old, rare, kept = view.placement.regions, tables.rare, view.kept.with_predecessors()
+    old, kept = view.placement.regions, view.kept.with_predecessors()
     boundary = min(archive_limit(view, settings), _after_a_chunk(view, tables, kept))
     needed = kept & Runs.span(0, boundary)
     rows, firsts = needed - Runs.span(0, old.stored_from), (old.rare.first, old.rare_frames.first)
     if old.rare.size > 2 * needed.rank(old.stored_from) and _can_append(view, tables, needed):
         # Mostly evicted rows: start again with the live ones.
         rows, firsts = needed, (old.rare.end, old.rare_frames.end)
-    end, frames = old.rare.end, FrameAppender(tables.rare_frames, old.rare_frames.end)
-    rare.reserve(end, end + rows.size)
-    for block in rows.blocks(block_rows(view.schema.row_bytes)):
-        values = view.read_stored(block)
-        if cameras := [view.frames_if_intact(name, block) for name in view.schema.encoded]:
-            values[FRAME_STARTS] = np.array([*map(frames.append, zip(*cameras, strict=True))])
-        # The next row, which shows that an episode stopped here, may not be kept.
-        flags = view.flags(block)
-        values["checksum"] ^= flags ^ values["flags"]
-        rare.write(end, values | {"row": block, "flags": flags})
-        end += len(block)
-    rare.sync(old.rare.end, end)
-    tables.rare_frames.sync(old.rare_frames.end, frames.end)
-    return Regions(
-        boundary, Span(firsts[0], end), _frames_from(view, boundary), Span(firsts[1], frames.end)
-    )
+    rare = RareAppender(tables, old)
+    rare.copy(view, rows)
+    rare.sync()
+    frames = Span(firsts[1], rare.frames.end)
+    return Regions(boundary, Span(firsts[0], rare.end), _frames_from(view, boundary), frames)
 
 
 def _after_a_chunk(view: View, tables: Tables, kept: Runs) -> int:

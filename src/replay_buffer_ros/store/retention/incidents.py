@@ -60,6 +60,7 @@ class Incidents:
         """`entries` is the stored table, where one without events cancels an earlier one."""
         self.settings = settings
         self.unsaved: list[Incident] = []
+        self.replaces_stored = False  # so that the stored table is of no use
         self.closes_at = FOREVER
         self._closed = entries[~np.isin(entries["first"], entries["first"][entries["events"] == 0])]
         self._count = len(self._closed)

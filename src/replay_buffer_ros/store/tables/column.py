@@ -218,6 +218,15 @@ class Column:
                 self.write(end, np.zeros_like(rest))
                 files.sync(self.chunk_path(number))
 
+    def cut_at(self, end: int) -> None:
+        """Drop what follows position `end`, but leave the files that others map or link alone."""
+        number, kept = divmod(end, self.chunk_rows)
+        if kept:
+            content = self.mapped.chunks[number][:kept].tobytes().ljust(self.chunk_bytes, b"\0")
+            files.replace_durably(Path(self.chunk_path(number)), content)
+        self.delete_outside(0, end)
+        files.sync(self.directory)
+
     def sync(self, first: int, end: int) -> None:
         """Make positions [first, end) durable, given that earlier ones are."""
         numbers = self.mapped.numbers(first, end)

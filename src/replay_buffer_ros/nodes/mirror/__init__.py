@@ -1,0 +1,1 @@
+"""The learner's side of a mirror: fetching pieces, and sampling what has come."""
