@@ -15,6 +15,7 @@ GROUPS = (
     "cameras",
     "wear",
     "env",
+    "gpu",
     "service",
     "adapters",
     "files",

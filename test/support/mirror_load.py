@@ -51,14 +51,17 @@ MEASURING = """if True:
             ages.append(time.time() - view.read("stamp_ns", np.array([view.end - 1]))[0] / 1e9)
             lags.append(client.status()["mirrors"][0]["lag"])
             time.sleep(0.05)
-        print(f"behind the buffer by at most {max(lags):.2f} s, and the robot by {max(ages):.2f} s", flush=True)
+        worst = f"behind the buffer by {max(lags):.2f} s at most, the robot by {max(ages):.2f} s"
+        print(worst, flush=True)
         local = Sampler(ReplayBuffer.open(source), **options)
         for line in sys.stdin:
-            compare(line.strip(), {"ours": lambda: client.sample(256), "local": lambda: local.sample(256)})"""
+            both = {"ours": lambda: client.sample(256), "local": lambda: local.sample(256)}
+            compare(line.strip(), both)"""
 LEARNING = """if True:
     import sys, time
     from replay_buffer_ros import ReplayClient
-    with ReplayClient(server=sys.argv[2:], mirror=sys.argv[1], prioritized=True, timeout=60) as client:
+    _, mirror, *servers = sys.argv
+    with ReplayClient(server=servers, mirror=mirror, prioritized=True, timeout=60) as client:
         for number, batch in enumerate(client.batches(256)):
             client.update_priorities(batch["id"], batch["reward"] % 7)
             assert (batch["observation.state"][:, 0] + 1 == batch["reward"]).all()
@@ -66,7 +69,8 @@ LEARNING = """if True:
             if number % 5000 == 4999:
                 mirrors = client.status()["mirrors"]
                 lag = max(each["lag"] for each in mirrors)
-                print(len(set(batch["id"] >> 56)), "robots;", [e["steps"] for e in mirrors], f"{lag:.2f} s", flush=True)"""
+                robots, steps = len(set(batch["id"] >> 56)), [each["steps"] for each in mirrors]
+                print(f"{robots} robots in a batch; {steps} steps; lag {lag:.2f} s", flush=True)"""
 
 
 def repeating(stack, work, seconds):

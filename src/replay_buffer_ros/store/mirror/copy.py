@@ -107,7 +107,8 @@ class Mirror:
         return Cursor(
             log.manifest.buffer_id, end, row_hash(view, end), journal_end,
             journal_hash(log.tables.journal.mapped, journal_end), self._told.events, len(labels),
-            labels_hash(labels), len(closed), incidents_hash(closed), self._gap_from if self._gap else None,
+            labels_hash(labels), len(closed), incidents_hash(closed),
+            self._gap_from if self._gap else None,
         ).to_text()  # fmt: skip
 
     def store(self, content: bytes) -> Header:
