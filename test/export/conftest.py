@@ -8,6 +8,8 @@ import pytest
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.cli.main import main
 
+from support.messages import build, compressed_image, number, raw_image, write_bag
+
 
 @pytest.fixture
 def export(capsys):
@@ -62,6 +64,51 @@ def camera_buffer(tmp_path_factory):
         buffer.snapshot("v1")
     with ReplayBuffer.open(path) as buffer:
         yield buffer
+
+
+ARM = """
+observation:
+  state: /joints
+  colour: /colour
+  mono: /mono
+  depth: {topic: /depth, store: lossless}
+  scan: /scan
+action: [{topic: /move, fields: [linear.x, angular.z]}, /grip]
+labels: {task: /task}
+step: {trigger: state}
+"""
+
+
+@pytest.fixture(scope="session")
+def arm_buffer(tmp_path_factory):
+    """Two bags of 20 states, numbered from 0 and from 20. Each names its task 0.3 s late."""
+    directory = tmp_path_factory.mktemp("arm")
+    for first, task in ((0, "pick"), (20, "place")):
+        sent = [(6 * first + 100.3, "/task", build("std_msgs/String", data=task))]
+        for n in range(first, first + 20):
+            plane, time = np.ones((32, 48), np.uint8), 6 * first + 100 + (n - first) / 10
+            colour = np.dstack((plane * 5 * n, plane * 40, plane * 200))
+            joints = {"name": ["wrist", "elbow"], "position": [-n, n]}
+            twist = {"linear": {"x": n / 4}, "angular": {"z": 1.0}}
+            sent += [
+                (time - 0.002, "/colour", compressed_image(colour, "JPEG", "jpeg")),
+                (time - 0.002, "/mono", raw_image(plane * 5 * n, "mono8")),
+                (time - 0.002, "/depth", raw_image(plane.astype("u2") * 100 * n, "16UC1")),
+                (
+                    time - 0.002,
+                    "/scan",
+                    build("sensor_msgs/LaserScan", ranges=[n, 1, 2], range_max=99.0),
+                ),
+                (time, "/joints", build("sensor_msgs/JointState", **joints)),
+                (time + 0.05, "/move", build("geometry_msgs/Twist", **twist)),
+                (time + 0.05, "/grip", number(n % 2)),
+            ]
+        write_bag(directory / f"bag{first}", sent)
+    (directory / "arm.yaml").write_text(ARM)
+    bags = [directory / "bag0", directory / "bag20"]
+    arguments = ["import", *bags, "--config", directory / "arm.yaml", "--path", directory / "arm"]
+    assert main(list(map(str, arguments))) == 0
+    return directory / "arm"
 
 
 @pytest.fixture

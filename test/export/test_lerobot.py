@@ -1,6 +1,7 @@
 import io
 import json
 
+import av
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -12,7 +13,7 @@ from replay_buffer_ros.export.lerobot import export_lerobot, writer
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.store.tables import table as store_table
 
-from support.buffers import add_step, add_steps, stored
+from support.buffers import add_steps, stored
 
 STATES = [10, 11, 12, 20, 21, 30, 31, 32, 33]
 TASKS = ["pick"] * 3 + ["place"] * 2 + ["pick"] * 4
@@ -29,7 +30,7 @@ def document(out, name):
 
 def test_frames_episodes_and_statistics(camera_buffer, export, out, monkeypatch):
     monkeypatch.setattr(store_table, "_BLOCK_BYTES", 2 * camera_buffer.schema.row_bytes)
-    export(camera_buffer.path, "--out", out, "--format", "lerobot")
+    export(camera_buffer.path, "--out", out, "--format", "lerobot", "--frames", "lossless")
     frames, info = pq.read_table(out / "data").to_pydict(), document(out, "info")
     assert list(info["features"]) == list(frames)
     assert (info["fps"], info["total_frames"], info["splits"]) == (20, 9, {"train": "0:3"})
@@ -76,33 +77,123 @@ def test_statistics_leave_out_gaps_and_do_not_grow_with_a_depth_image(path, out)
 
 
 def test_each_clip_is_an_episode_that_ends_truncated(make, out):
-    buffer = make(capacity=3, rare={"before": 1, "after": 1}, provenance={"task": "reach"})
-    add_steps(buffer, 0, 19, {5: "collision"})
-    buffer.set_provenance(task=None)
-    add_step(buffer, 20)
+    buffer = make(capacity=3, rare={"before": 1, "after": 1})
+    add_steps(buffer, 0, 20, {5: "collision"})
     export_lerobot(buffer, out, fps=5, task="idle")
     frames = pq.read_table(out / "data").to_pydict()
     assert frames["observation.x"] == [3, 4, 5, 17, 18, 19]
     assert frames["episode_index"] == [0, 0, 0, 1, 1, 1]
     assert frames["next.truncated"] == [False, False, True] * 2
-    assert pq.read_table(out / "meta/episodes")["tasks"][1].as_py() == ["reach", "idle"]
+    assert pq.read_table(out / "meta/episodes")["tasks"].to_pylist() == [["idle"]] * 2
 
 
-def test_splits_are_ranges_and_episodes_name_their_files(make, out, monkeypatch):
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        ("..aaaa", [("a", 6)]),
+        ("....a.", [("a", 6)]),
+        ("abbbbb", [("b", 6)]),  # the last episode's task, for less than a second
+        ("aaa.bb", [("a", 4), ("b", 2)]),
+        ("aaabba", [("a", 3), ("b", 2), ("a", 1)]),
+    ],
+)
+def test_an_episode_has_one_task(make, out, sent, expected):
+    buffer = make()
+    buffer.start_episode({"x": 0}, stamp_ns=0)
+    for step, task in enumerate(sent, 1):
+        buffer.set_provenance(task=task.strip(".") or None)
+        buffer.add(0, 0, {"x": step}, stamp_ns=step * 500_000_000)
+    export_lerobot(buffer, out)
+    episodes = pq.read_table(out / "meta/episodes").to_pylist()
+    assert [(*each["tasks"], each["length"]) for each in episodes] == expected
+    ends = np.flatnonzero(pq.read_table(out / "data")["next.truncated"]) + 1
+    assert ends.tolist() == [each["dataset_to_index"] for each in episodes]
+
+
+def test_held_out_episodes_are_a_dataset_of_their_own(make, out, monkeypatch):
     monkeypatch.setattr(writer, "_FILE_MB", 0)
     monkeypatch.setattr(writer, "_FILES_PER_CHUNK", 7)
     buffer, selection = make(), Selection(validation=0.5)
     for first in range(0, 300, 10):
         add_steps(buffer, first, first + 2)
     export_lerobot(buffer, out, selection, fps=10)
-    held_out = np.flatnonzero(selection.held_out(buffer.id, np.arange(30))).tolist()
-    info, cut = document(out, "info"), 30 - len(held_out)
-    assert info["splits"] == {"train": f"0:{cut}", "validation": f"{cut}:30"}
-    assert pq.read_table(out / "data")["source.episode"].to_pylist()[2 * cut :: 2] == held_out
-    for episode in pq.read_table(out / "meta/episodes").to_pylist():
-        place = {name: episode[f"data/{name}"] for name in ("chunk_index", "file_index")}
-        indices = pq.read_table(out / info["data_path"].format(**place))["index"].to_pylist()
-        assert indices == list(range(episode["dataset_from_index"], episode["dataset_to_index"]))
+    held_out = selection.held_out(buffer.id, np.arange(30))
+    for root, chosen in ((out, ~held_out), (out / "validation", held_out)):
+        info, numbers = document(root, "info"), np.flatnonzero(chosen)
+        assert info["total_episodes"] == len(numbers)
+        assert pq.read_table(root / "data")["source.episode"].to_pylist()[::2] == numbers.tolist()
+        mean = document(root, "stats")["observation.x"]["mean"]
+        assert mean == pytest.approx([10 * numbers.mean() + 0.5])
+        for episode in pq.read_table(root / "meta/episodes").to_pylist():
+            place = {name: episode[f"data/{name}"] for name in ("chunk_index", "file_index")}
+            indices = pq.read_table(root / info["data_path"].format(**place))["index"].to_pylist()
+            assert indices == [*range(episode["dataset_from_index"], episode["dataset_to_index"])]
+    with pytest.raises(InvalidInputError, match="every episode"):
+        export_lerobot(buffer, out, Selection(validation=1), fps=10, overwrite=True)
+
+
+ARM_STATES = [*range(19), *range(20, 39)]
+
+
+def test_cameras_become_video_and_components_have_names(arm_buffer, export, out):
+    export(arm_buffer, "--out", out, "--format", "lerobot")
+    info, episodes = document(out, "info"), pq.read_table(out / "meta/episodes").to_pylist()
+    features = info["features"]
+    assert features["observation.state"]["names"] == ["elbow.position", "wrist.position"]
+    assert features["action"]["names"] == ["linear.x", "angular.z", "data"]
+    assert features["observation.scan"]["names"] == ["0", "1", "2"]
+    assert "observation.environment_state" not in features
+    assert [each["tasks"] for each in episodes] == [["pick"], ["place"]]
+    greys = [1 + 254 * np.log(n) / np.log(100) if n else 0 for n in ARM_STATES]
+    colours = {
+        "colour": [(5 * n, 40, 200) for n in ARM_STATES],
+        "mono": [(5 * n,) * 3 for n in ARM_STATES],
+        "depth": np.c_[greys, greys, greys],
+    }
+    for name, expected in colours.items():
+        key = f"observation.images.{name}"
+        assert (features[key]["dtype"], features[key]["shape"]) == ("video", [32, 48, 3])
+        file = info["video_path"].format(video_key=key, chunk_index=0, file_index=0)
+        with av.open(out / file) as video:
+            frames = [(f.time, f.to_ndarray(format="rgb24")[9, 9]) for f in video.decode(video=0)]
+        assert np.array([each for _, each in frames]) == pytest.approx(np.array(expected), abs=5)
+        assert [time for time, _ in frames] == pytest.approx(np.arange(38) / 10)
+        assert episodes[1][f"videos/{key}/from_timestamp"] == 1.9
+
+
+def test_lossless_frames_and_exact_depth(arm_buffer, out):
+    export_lerobot(arm_buffer, out, frames="lossless", depth="exact")
+    frames, features = pq.read_table(out / "data").to_pydict(), document(out, "info")["features"]
+    assert features["observation.images.depth"]["info"] == {
+        "is_depth_map": True,
+        "depth_unit": "mm",
+    }
+    for name, kind, expected in (("depth", "PNG", 3800), ("mono", "PNG", (190,) * 3)):
+        image = Image.open(io.BytesIO(frames[f"observation.images.{name}"][-1]["bytes"]))
+        assert (image.format, image.getpixel((0, 0))) == (kind, expected)
+    assert frames["observation.images.colour"][0]["bytes"].startswith(b"\xff\xd8")
+    assert document(out, "stats")["observation.images.depth"]["max"] == [[[3800]]]
+
+
+def test_resize_gives_all_cameras_one_size(arm_buffer, export, out):
+    export(arm_buffer, "--out", out, "--format", "lerobot", "--resize", 15, 21)
+    features = document(out, "info")["features"]
+    assert [each["shape"] for key, each in features.items() if "images" in key] == [[15, 21, 3]] * 3
+
+
+def test_without_a_camera_there_is_an_environment_state(path, out):
+    observation = {"state": ("float32", (2,)), "scan": ("float32", (3,)), "grid": ("i1", (1, 2))}
+    with ReplayBuffer.create(path, observation, ("float32", (2,))) as buffer:
+        values = {"state": [[1, 2]] * 2, "scan": [[3, 4, 5]] * 2, "grid": [[[6, 7]]] * 2}
+        buffer.add_episode(values, [[0, 0]], [0])
+        export_lerobot(buffer, out, fps=1)
+    (frame,) = pq.read_table(out / "data").to_pylist()
+    assert (frame["observation.state"], frame["observation.environment_state"]) == (
+        [1, 2],
+        [3, 4, 5, 6, 7],
+    )
+    names = document(out, "info")["features"]["observation.environment_state"]["names"]
+    assert names == ["scan.0", "scan.1", "scan.2", "grid.0", "grid.1"]
 
 
 def test_the_rate_comes_from_the_stamps(make, out):
@@ -116,7 +207,7 @@ def test_the_rate_comes_from_the_stamps(make, out):
 
 
 def test_the_lerobot_package_loads_it(camera_buffer, out, run_in):
-    export_lerobot(camera_buffer, out)
+    export_lerobot(camera_buffer, out, frames="lossless")
     code = """
 import json, sys
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
@@ -139,6 +230,22 @@ print(json.dumps([frames, data.num_episodes, data.meta.camera_keys, len(part)]))
     assert found["next.reward"] == STATES
     assert found["action"][0] == [2.5, 2.75]
     assert [pad for _, pad in found["action_is_pad"]] == [at in (2, 4, 8) for at in range(9)]
+
+
+@pytest.mark.parametrize("depth", ["grey", "exact"])
+def test_the_lerobot_package_reads_each_frame_of_the_videos(arm_buffer, out, run_in, depth):
+    export_lerobot(arm_buffer, out, depth=depth)
+    code = """
+import json, sys
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+data = LeRobotDataset("local/test", root=sys.argv[1])
+print(json.dumps([[data[i][k][0].mean().item() for i in range(38)] for k in data.meta.camera_keys]))
+"""
+    colour, mono, far = np.array(run_in("LEROBOT_PYTHON", code, out))
+    assert np.round(mono * 51).tolist() == ARM_STATES
+    assert colour * 51 == pytest.approx(ARM_STATES, abs=1)
+    metres = far / 1000 if depth == "exact" else 0.1 * 100 ** ((255 * far - 1) / 254)
+    assert metres[1:] == pytest.approx(np.array(ARM_STATES[1:]) / 10, rel=0.06)
 
 
 def test_the_lerobot_package_splits_it_with_statistics(make, out, run_in):

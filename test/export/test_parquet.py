@@ -1,3 +1,4 @@
+import io
 import json
 import threading
 
@@ -5,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.errors import InvalidInputError
@@ -264,3 +266,19 @@ def test_a_long_export_shows_progress(camera_buffer, out, monkeypatch, capsys):
     monkeypatch.setattr(progress, "_LOG_PERIOD_S", 1e-9)
     export_parquet(camera_buffer, out, progress=True)
     assert "100%" in capsys.readouterr().err
+
+
+def test_encoded_frames_stay_image_files_unless_they_are_decoded(arm_buffer, export, out, tmp_path):
+    export(arm_buffer, "--out", out)
+    export(arm_buffer, "--out", tmp_path / "decoded", "--decode")
+    files, arrays = (pq.read_table(each).to_pylist() for each in (out, tmp_path / "decoded"))
+    for encoded, decoded, state in zip(files, arrays, [*range(19), *range(20, 39)], strict=True):
+        for side, n in (("observation", state), ("next_observation", state + 1)):
+            for name, kind in (("colour", "JPEG"), ("depth", "PNG")):
+                image = Image.open(io.BytesIO(encoded[f"{side}.{name}"]))
+                assert (image.format, np.array(image).tolist()) == (kind, decoded[f"{side}.{name}"])
+            assert decoded[f"{side}.depth"][0][0] == 100 * n
+    export(arm_buffer, "--out", tmp_path / "set", "--append")
+    assert "without --decode" in export(
+        arm_buffer, "--out", tmp_path / "set", "--append", "--decode", fails=True
+    )

@@ -214,7 +214,7 @@ def test_awkward_numbers_and_wide_columns_are_drawn_or_declared(path, report):
         "seventh": np.zeros(4),
     }
     shapes = {name: (values.dtype, values.shape[1:]) for name, values in columns.items()}
-    found = {"action": [{"joints": ["shoulder", "elbow"]}]}
+    found = {"action": [{"joints": ["shoulder", "elbow"], "shape": [2]}]}
     with ReplayBuffer.create(
         path, shapes, ("bool", (2,)), definitions={"action": [{}], "found": found}
     ) as buffer:
@@ -316,3 +316,33 @@ def test_the_command_reads_snapshots_and_overwrites_only_when_asked(make, path, 
     assert not run(path, "--out", out, "--overwrite")
     assert texts(parse(out.read_text()), "dd")[0] == "105"
     assert fingerprint(path) == before
+
+
+def test_chosen_episodes_are_shown_with_frames_and_signals(arm_buffer, out, capsys):
+    assert main(["report", str(arm_buffer), "--out", str(out), "--episodes", "1"]) == 0
+    (shown,) = section(parse(out.read_text()), "episodes").iter("details")
+    assert text(shown).startswith("Episode 1 19 steps")
+    assert {"elbow.position", "wrist.position"} <= set(text(shown).split())
+    pictures = [each for each in shown.iter("img") if each.get("alt").startswith("mono")]
+    assert len(pictures) == 14
+    for each in pictures:
+        image = Image.open(io.BytesIO(base64.b64decode(each.get("src").partition(",")[2])))
+        step = int(each.get("alt").split()[-1])
+        assert image.getpixel((0, 0)) == pytest.approx(5 * (20 + step), abs=2)
+    assert main(["report", str(arm_buffer), "--out", f"{out}2", "--episodes", "1,7"]) == 1
+    assert "no step of episode 7" in capsys.readouterr().err
+
+
+def test_labels_are_counted_and_stay_text(make, report):
+    buffer = make()
+    for first in (0, 10, 20):
+        add_steps(buffer, first, first + 2)
+    buffer.label([0, 2], success=True)
+    buffer.label(1, success=False, note=MARKUP[:30])
+    page = report(buffer, episodes=[1])
+    assert table(section(page, "labels")) == [
+        ["note", f'"{MARKUP[:30]}"', "1", "1"],
+        ["success", "true", "2", "0, 2"],
+        ["success", "false", "1", "1"],
+    ]
+    assert f"note={MARKUP[:30]}" in text(section(page, "episodes"))

@@ -23,13 +23,15 @@ def export(path):
     return pd.read_parquet(path.with_suffix(".parquet"))
 
 
-def test_twenty_thousand_lockstep_steps_are_all_right_and_teach_a_good_policy(path):
-    demo = run_cli("demo", "--path", path, "--steps", 20_000, "--rate", 0, "--seed", 0)
+def test_lockstep_steps_are_all_right_and_teach_a_good_policy(path):
+    steps = 20_000 if os.environ.get("SLOW_TESTS") else 6000
+    demo = run_cli("demo", "--path", path, "--steps", steps, "--rate", 0, "--seed", 0)
     assert demo.returncode == 0, demo.stderr
+    assert "nothing publishes" not in demo.stderr
     assert float(re.findall(r"greedy value (\S+)", demo.stderr)[-1]) >= -3.5
     assert "^ X X X X X X G" in demo.stdout
     assert "replay-buffer export" in demo.stdout.splitlines()[-1]
-    assert_export_is_a_whole_run(table := export(path), 20_000)
+    assert_export_is_a_whole_run(table := export(path), steps)
     root = zarr.open_group(path, mode="r")
     ring = slice(root.attrs["ring"]["first"], root.attrs["ring"]["end"])
     rows = np.flatnonzero(root["ring/step"][ring] > 0)

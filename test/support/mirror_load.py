@@ -44,6 +44,8 @@ MEASURING = """if True:
     options = {"resize": {"a": (64, 64)}, "observations": ["a"]}
     with ReplayClient(server=server, mirror=mirror, timeout=60, **options) as client:
         client.sample(1)
+        while (client.status()["mirrors"][0]["lag"] or 9) > 0.5:  # the robot began before it
+            time.sleep(0.1)
         copy, ages, lags = ReplayBuffer.open(mirror), [], []
         print(flush=True)
         for _ in range(1200):

@@ -10,9 +10,10 @@ from replay_buffer_ros.errors import InvalidInputError
 
 # The options that only one format takes, under the names of its function's arguments.
 _FORMATS = {
-    "parquet": ("dataset", "partition_by", "append", "ray"),
-    "lerobot": ("fps", "task"),
+    "parquet": ("decode", "dataset", "partition_by", "append", "ray"),
+    "lerobot": ("fps", "task", "frames", "depth", "resize"),
     "diffusion-policy": (),
+    "mcap": (),
 }
 
 
@@ -42,6 +43,7 @@ def add_commands(commands: Commands) -> None:
     add("--seed", type=int, default=0, help="decides which episodes are held out")
 
     add = parser.add_argument_group("parquet").add_argument
+    add("--decode", action="store_true", default=None, help="frames as pixels, not image files")
     add("--dataset", action="store_true", default=None, help="write a directory of files")
     add(
         "--partition-by",
@@ -54,11 +56,14 @@ def add_commands(commands: Commands) -> None:
 
     add = parser.add_argument_group("lerobot").add_argument
     add("--fps", type=rate, help="default: the buffer's step rate")
-    add("--task", metavar="TEXT", help="for steps whose provenance has no task")
+    add("--task", metavar="TEXT", help="for episodes that have no task")
+    add("--frames", choices=("video", "lossless"), help="default: video, if PyAV is installed")
+    add("--depth", choices=("grey", "exact"), help="default: grey, which LeRobot's policies take")
+    add("--resize", nargs=2, type=int, metavar=("H", "W"), help="one size for all cameras")
 
 
 def export(arguments: Namespace) -> None:
-    """Write buffers' transitions as Parquet, or for LeRobot or diffusion_policy."""
+    """Write buffers' transitions as Parquet or MCAP, or for LeRobot or diffusion_policy."""
     from replay_buffer_ros.export.destination import printable
     from replay_buffer_ros.export.selection import Selection
 

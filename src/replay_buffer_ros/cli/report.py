@@ -13,6 +13,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--lead-ups", type=int, metavar="N", help="incidents to show in detail (default: 20)"
     )
+    parser.add_argument("--episodes", metavar="LIST", help="show these in full, such as 3,10-12")
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
 
@@ -23,5 +24,11 @@ def report(arguments: Namespace) -> None:
 
     lead_ups = DEFAULT_LEAD_UPS if arguments.lead_ups is None else arguments.lead_ups
     with ReplayBuffer.open(arguments.path, snapshot=arguments.snapshot) as buffer:
-        size = write_report(buffer, arguments.out, lead_ups=lead_ups, overwrite=arguments.overwrite)
+        size = write_report(
+            buffer,
+            arguments.out,
+            lead_ups=lead_ups,
+            episodes=arguments.episodes or (),
+            overwrite=arguments.overwrite,
+        )
     print(f"wrote {arguments.out} ({format_bytes(size)})")

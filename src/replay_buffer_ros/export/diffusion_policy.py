@@ -50,13 +50,14 @@ def _write(path: Path, plan: Plan, sources: list[Source], advance: Callable[[int
     # A Path, because zarr takes text with "::" in it for a URL.
     root = zarr.create_group(path, zarr_format=2, attributes={METADATA_KEY: plan.description()})
     data, meta = root.create_group("data"), root.create_group("meta")
-    examples = _named(frame_columns(plan, sources[0], sources[0].clips.members(0, 1)))
+    first = sources[0]
+    examples = _named(frame_columns(plan, first, first.clips, first.clips.members(0, 1)))
     arrays = {name: _create(data, name, each, plan.size) for name, each in examples.items()}
     end = 0
     for source in sources:
         for rows in source.blocks(source.clips):
             start, end = end, end + len(rows)
-            for name, values in _named(frame_columns(plan, source, rows)).items():
+            for name, values in _named(frame_columns(plan, source, source.clips, rows)).items():
                 arrays[name][start:end] = values
             advance(len(rows))
     for name, values in _episode_columns(plan, sources).items():

@@ -26,14 +26,18 @@ _ALL_EVICTED = "the buffers evicted every step before the workers read them"
 
 
 def read_buffers(
-    buffers: Buffers, selection: Selection | None = None, *, snapshot: str | None = None
+    buffers: Buffers,
+    selection: Selection | None = None,
+    *,
+    snapshot: str | None = None,
+    decode: bool = False,
 ) -> Any:
     """Return a lazy `ray.data.Dataset` with the rows of the Parquet export.
 
     Every node must see the buffers at the same paths. Steps recorded after this call are left out.
     """
     _import_ray()
-    plan = Plan(selection or Selection())
+    plan = Plan(selection or Selection(), decode=decode)
     plan.survey(buffers, snapshot, hold=False)
     return _rows(plan)
 

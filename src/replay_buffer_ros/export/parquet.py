@@ -29,6 +29,7 @@ def export_parquet(
     selection: Selection | None = None,
     *,
     snapshot: str | None = None,
+    decode: bool = False,
     dataset: bool = False,
     partition_by: Sequence[str] = (),
     append: bool = False,
@@ -44,6 +45,7 @@ def export_parquet(
         out: A local path, a `pyarrow.fs` URI, or a path in `filesystem`.
         selection: Filters, and the split.
         snapshot: Export each buffer's snapshot of this name.
+        decode: Write encoded frames as arrays of pixels, not as image files.
         dataset: Write a directory of files. `partition_by` and `append` imply it.
         partition_by: `buffer`, `episode`, `split` or `provenance.<key>` columns.
         append: Add what is new since the last export to `out`, or make the first one.
@@ -54,7 +56,7 @@ def export_parquet(
     """
     if append and overwrite:
         raise InvalidInputError("choose one of --append and --overwrite")
-    plan = Plan(selection or Selection())
+    plan = Plan(selection or Selection(), decode=decode)
     with Destination(out, overwrite, filesystem) as destination:
         if not (dataset or partition_by or append):
             return _export_file(buffers, snapshot, plan, destination, ray, progress)
@@ -104,6 +106,8 @@ def _export_dataset(
             raise InvalidInputError(
                 f"{destination.path} was exported with other options: {'; '.join(changed)}"
             )
+        if plan.decode and earlier.get("image_files"):
+            raise InvalidInputError(f"{destination.path} was exported without --decode")
         increment, plan = earlier["increment"] + 1, Plan.resumed(plan.selection, earlier)
     else:
         destination.check_directory(datasets.marker(0))

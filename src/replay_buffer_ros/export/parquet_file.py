@@ -33,7 +33,11 @@ def write_file(
             schema,
             compression="zstd",
             use_dictionary=list(_repetitive_leaves(schema)),
-            write_statistics=[each.name for each in schema if not pa.types.is_nested(each.type)],
+            write_statistics=[
+                each.name
+                for each in schema
+                if not (each.type.num_fields or each.type == pa.binary())
+            ],
         ) as writer,
     ):
         for batch in chain([first], remaining):

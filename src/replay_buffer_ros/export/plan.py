@@ -11,11 +11,15 @@ import numpy as np
 from replay_buffer_ros import __version__
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.export.image_files import lossless_format
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Cursor, Source, opened
 from replay_buffer_ros.store import Runs, Schema, check_known, differences, filter_keys, kind_of
 
 METADATA_KEY = "replay_buffer_ros"
+_DESCRIBED = (
+    "columns", "image_files", "events", "provenance_kinds", "label_kinds", "rewards", "buffers",
+)  # fmt: skip
 # Provenance may change at every step, and readers limit the size of a file's metadata.
 _MAX_DESCRIBED_RECORDS = 1000
 _MAX_DESCRIBED_BYTES = 1 << 20
@@ -39,6 +43,8 @@ class Plan:
 
     selection: Selection
     numbered: bool = False  # whether there is a `buffer` column
+    decode: bool = True  # if not, the first buffer's encoded frames are in `image_files`
+    image_files: list[str] = field(default_factory=list)
     columns: dict[str, Any] = field(default_factory=dict)  # the schema without its definitions
     events: list[str] = field(default_factory=list)
     provenance_kinds: dict[str, list[str]] = field(default_factory=dict)
@@ -50,8 +56,8 @@ class Plan:
     @classmethod
     def resumed(cls, selection: Selection, description: Mapping[str, Any]) -> Self:
         """Go on from an earlier export, so that buffers keep their numbers and columns stay."""
-        kept = ("columns", "events", "provenance_kinds", "label_kinds", "rewards", "buffers")
-        return cls(selection, True, **{key: description[key] for key in kept if key in description})
+        kept = {key: description[key] for key in _DESCRIBED if key in description}
+        return cls(selection, True, **kept)
 
     @property
     def schema(self) -> Schema:
@@ -62,16 +68,8 @@ class Plan:
         return sum(member.size for member in self.members)
 
     def description(self) -> dict[str, Any]:
-        return {
-            "version": __version__,
-            "selection": self.selection.to_json(),
-            "columns": self.columns,
-            "events": self.events,
-            "provenance_kinds": self.provenance_kinds,
-            "label_kinds": self.label_kinds,
-            "rewards": self.rewards,
-            "buffers": self.buffers,
-        }
+        described = {key: getattr(self, key) for key in _DESCRIBED}
+        return {"version": __version__, "selection": self.selection.to_json(), **described}
 
     def survey(
         self, buffers: Buffers, snapshot: str | None, *, hold: bool = True, append: bool = False
@@ -109,6 +107,12 @@ class Plan:
         definitions = columns.pop("definitions")
         columns.pop("cameras", None)
         self._check_fits(source, columns, definitions)
+        if not (self.columns or self.decode):
+            self.image_files = [
+                column.removeprefix("observation/")
+                for column, camera in view.schema.encoded.items()
+                if lossless_format(camera)
+            ]
         self.columns = self.columns or columns
         self.events += [name for name in view.facts.events if name not in self.events]
         self.rewards = sorted({*self.rewards, *source.rewards}) if view.schema.has_reward else []

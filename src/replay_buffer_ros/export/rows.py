@@ -1,10 +1,12 @@
 """A buffer's transitions as columns: the row logic of every export."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from replay_buffer_ros.export.image_files import stored_files
 from replay_buffer_ros.export.plan import Plan
 from replay_buffer_ros.export.provenance import as_text, provenance_column
 from replay_buffer_ros.export.source import Source
@@ -18,6 +20,8 @@ from replay_buffer_ros.store import (
     Key,
     Rows,
     Runs,
+    View,
+    stopped,
 )
 
 SPLITS = ("train", "validation")
@@ -36,8 +40,11 @@ def record_batches(plan: Plan, source: Source, runs: Runs) -> Iterator[pa.Record
     keys = {PROVENANCE + key: kinds for key, kinds in plan.provenance_kinds.items()}
     keys |= {LABEL + key: kinds for key, kinds in plan.label_kinds.items()}
     for rows in source.blocks(runs):
-        numbers = numeric_columns(plan, source, rows, next_observations=True)
-        columns = {name: arrow_column(values) for name, values in numbers.items()}
+        observations = _observations(plan, source.view, rows)
+        columns = {
+            name: arrow_column(values) if isinstance(values, np.ndarray) else values
+            for name, values in _columns(plan, source, rows, *observations).items()
+        }
         if plan.selection.validation:
             columns["split"] = pa.array(SPLITS).take(source.held_out(rows).astype(np.int8))
         described = Described(source.view, rows)
@@ -47,23 +54,33 @@ def record_batches(plan: Plan, source: Source, runs: Runs) -> Iterator[pa.Record
         yield pa.RecordBatch.from_pydict(columns)
 
 
-def numeric_columns(
-    plan: Plan, source: Source, rows: Rows, *, next_observations: bool
-) -> dict[str, Array]:
+def _observations(plan: Plan, view: View, rows: Rows) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Before and after each step. A row that is both is read, and encoded, once."""
+    before, after, needed = {}, {}, np.union1d(rows - 1, rows)
+    at = needed.searchsorted(rows)
+    for name in plan.columns["observation"]:
+        column = f"observation/{name}"
+        if name in plan.image_files:
+            files = pa.array(stored_files(view, column, needed), pa.binary())
+            before[name], after[name] = files.take(at - 1), files.take(at)
+        else:
+            values = view.read(column, needed)
+            before[name], after[name] = values[at - 1], values[at]
+    return before, after
+
+
+def _columns(
+    plan: Plan, source: Source, rows: Rows, before: Mapping[str, Any], after: Mapping[str, Any]
+) -> dict[str, Any]:
     view = source.view
-    view.check(rows)
     flags, events = view.flags(rows), view.events(rows)
     masks = {name: 1 << bit for bit, name in enumerate(view.facts.events)}
-    observations = plan.columns["observation"]
     return {
         "id": source.ids(rows),
-        **{f"observation.{n}": view.read(f"observation/{n}", rows - 1) for n in observations},
+        **{f"observation.{name}": values for name, values in before.items()},
         "action": view.read("action", rows),
         **({"reward": view.read("reward", rows)} if view.schema.has_reward else {}),
-        **{
-            f"next_observation.{name}": view.read(f"observation/{name}", rows)
-            for name in (observations if next_observations else ())
-        },
+        **{f"next_observation.{name}": values for name, values in after.items()},
         "terminated": flags & TERMINATED != 0,
         "truncated": flags & TRUNCATED != 0,
         **{f"extra.{name}": view.read(f"extra/{name}", rows) for name in plan.columns["extras"]},
@@ -77,11 +94,13 @@ def numeric_columns(
     }
 
 
-def frame_columns(plan: Plan, source: Source, rows: Rows) -> dict[str, Array]:
-    """For formats that are sequences of frames, in which each clip is an episode.
+def frame_columns(plan: Plan, source: Source, clips: Runs, rows: Rows) -> dict[str, Array]:
+    """For formats that are sequences of frames, in which each of `clips` is an episode.
 
     The next observation is the next frame's, so a clip that stops early counts as truncated.
     """
-    columns = numeric_columns(plan, source, rows, next_observations=False)
-    columns["truncated"] |= ~source.clips.contains(rows + 1) & ~columns["terminated"]
-    return columns
+    names = plan.columns["observation"]
+    seen = {name: source.view.read(f"observation/{name}", rows - 1) for name in names}
+    columns = _columns(plan, source, rows, seen, {})
+    flags = stopped(source.view.flags(rows), np.isin(rows + 1, clips.ends))
+    return columns | {"truncated": flags & TRUNCATED != 0}

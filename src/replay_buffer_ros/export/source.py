@@ -125,7 +125,10 @@ class Source:
         self.stop = (stop if stop.row >= start.row else start)._replace(protected_weight=weight)
 
     def blocks(self, runs: Runs) -> Iterator[Rows]:
-        return runs.blocks(self._block_rows)
+        """Yield the rows of `runs`, each block once it is known to be intact."""
+        for rows in runs.blocks(self._block_rows):
+            self.view.check(rows)
+            yield rows
 
     @cached_property
     def _block_rows(self) -> int:

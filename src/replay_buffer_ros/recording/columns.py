@@ -9,13 +9,12 @@ from replay_buffer_ros.errors import InvalidInputError, UnusableError
 from replay_buffer_ros.signals.extractor import Extractor
 from replay_buffer_ros.steps.pair import Step
 from replay_buffer_ros.steps.timeline import Timeline
-from replay_buffer_ros.store import Array, Frame
+from replay_buffer_ros.store import DEPTH_UNITS, Array, Frame
 
 #: For each column, each part's type, shape and meaning.
 type Found = dict[str, list[dict[str, Any]]]
 type Extractors = Mapping[str, Sequence[Extractor]]
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
-_DEPTH_UNITS = {"uint16": "mm", "float32": "m"}
 
 
 class Row(NamedTuple):
@@ -83,7 +82,7 @@ def hold_to(found: Found, extractors: Extractors) -> None:
             if (
                 "unit" not in part and not signal.dtype
             ):  # 0.2.0 kept depth in the type that was sent
-                extractor.meaning.unit = _DEPTH_UNITS.get(part["dtype"])
+                extractor.meaning.unit = DEPTH_UNITS.get(part["dtype"])
             for key in vars(extractor.meaning):
                 if part.get(key) is not None:
                     setattr(extractor.meaning, key, part[key])

@@ -6,7 +6,7 @@ from dataclasses import replace
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.store import Camera, Field, ReplayBuffer, Schema, differences
+from replay_buffer_ros.store import Camera, Field, ReplayBuffer, Schema, differences, is_image
 
 
 def batch_schema(buffers: Sequence[ReplayBuffer], options: Options) -> Schema:
@@ -20,8 +20,7 @@ def batch_schema(buffers: Sequence[ReplayBuffer], options: Options) -> Schema:
     cameras = {
         name: Camera(field.shape, "raw", field.dtype)
         for name, field in schemas[0].observation.items()
-        if name in options.resize
-        or any(isinstance(each.schema.observation[name], Camera) for each in buffers)
+        if name in options.resize or any(is_image(each.schema, name) for each in buffers)
     }
     return replace(schemas[0], observation={**schemas[0].observation, **cameras})
 
@@ -55,7 +54,7 @@ def check_image(name: str, field: Field) -> Field:
 def image_names(schema: Schema, options: Options) -> Sequence[str]:
     """The observations that are images: [height, width] or [height, width, channels]."""
     if options.images is None:
-        return [name for name, field in schema.observation.items() if field.is_image]
+        return [name for name, field in schema.observation.items() if isinstance(field, Camera)]
     for name in options.images:
         check_choice("observation", name, schema.observation)
         check_image(name, schema.observation[name])

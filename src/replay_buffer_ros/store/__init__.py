@@ -6,6 +6,7 @@ from replay_buffer_ros.lazy import lazy_names
 from replay_buffer_ros.store.buffer import ReplayBuffer
 from replay_buffer_ros.store.creation import check_free, check_vacant, plan_at
 from replay_buffer_ros.store.described import LABEL, PROVENANCE, Described, Key, exact_type, kind_of
+from replay_buffer_ros.store.episode_list import list_episodes
 from replay_buffer_ros.store.filters import Filter, check_known, check_where, filter_keys
 from replay_buffer_ros.store.format import metadata
 from replay_buffer_ros.store.format.camera import DEFAULT_QUALITY, Bytes, Camera, Frame, jpeg_shape
@@ -25,6 +26,13 @@ from replay_buffer_ros.store.format.layout import (
     plan_buffer,
 )
 from replay_buffer_ros.store.format.manifest import Manifest, read_manifest
+from replay_buffer_ros.store.format.meaning import (
+    DEPTH_UNITS,
+    Part,
+    component_names,
+    is_image,
+    parts_of,
+)
 from replay_buffer_ros.store.format.resizing import resized
 from replay_buffer_ros.store.format.schema import (
     BUFFER_SHIFT,
@@ -40,6 +48,7 @@ from replay_buffer_ros.store.format.schema import (
     TRUNCATED,
     Schema,
     differences,
+    stopped,
 )
 from replay_buffer_ros.store.labels.giving import episode_runs
 from replay_buffer_ros.store.labels.text import label_by_text
@@ -69,6 +78,7 @@ __all__ = [
     "BUFFER_SHIFT",
     "CHOSEN",
     "DEFAULT_QUALITY",
+    "DEPTH_UNITS",
     "FIRST",
     "FOREVER",
     "GOLDEN",
@@ -100,6 +110,7 @@ __all__ = [
     "Key",
     "Manifest",
     "Mirror",
+    "Part",
     "Placement",
     "Population",
     "Protection",
@@ -121,19 +132,23 @@ __all__ = [
     "check_known",
     "check_vacant",
     "check_where",
+    "component_names",
     "cut_piece",
     "decode_frames",
     "differences",
     "episode_runs",
     "exact_type",
     "filter_keys",
+    "is_image",
     "jpeg_shape",
     "kind_of",
     "label_by_text",
+    "list_episodes",
     "metadata",
     "misfit",
     "mix",
     "overhead_bytes",
+    "parts_of",
     "plain_json",
     "plan_at",
     "plan_buffer",
@@ -143,6 +158,7 @@ __all__ = [
     "resized",
     "sizing",
     "snapshot_path",
+    "stopped",
     "summarise",
     "verify",
 ]

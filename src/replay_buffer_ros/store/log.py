@@ -9,6 +9,7 @@ import numpy as np
 from replay_buffer_ros import files
 from replay_buffer_ros.errors import DamagedBufferError
 from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.checksum import checksums
 from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.format.journal import BYTES, Journal, Record
 from replay_buffer_ros.store.format.layout import INCIDENT_COLUMNS, Tables, incident_columns
@@ -28,7 +29,7 @@ from replay_buffer_ros.store.retention.incidents import INCIDENT, Incidents
 from replay_buffer_ros.store.retention.reservoir import Reservoir
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.tables.frames import frame_lengths, have_frames, mapped_bytes
-from replay_buffer_ros.store.tables.table import block_rows, checksums
+from replay_buffer_ros.store.tables.table import block_rows
 from replay_buffer_ros.store.unchecked import Unchecked
 from replay_buffer_ros.store.view import Placement, View
 

@@ -18,6 +18,7 @@ from replay_buffer_ros.checks import check_name
 from replay_buffer_ros.errors import AlreadyExistsError, NotFoundError, suggest
 from replay_buffer_ros.store.committer import append_incidents
 from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.checksum import reflagged
 from replay_buffer_ros.store.format.layout import SNAPSHOTS, SPARE_ROOT, Tables
 from replay_buffer_ros.store.format.manifest import Span, read_manifest
 from replay_buffer_ros.store.format.tail import Ends
@@ -62,7 +63,7 @@ def content_hash(view: View) -> str:
     for rows in (needed & Runs.span(0, view.first)).blocks(1 << 20):
         # The same flags whether or not a row has moved to the rare region yet.
         digest.update(
-            (view.read("checksum", rows) ^ view.read("flags", rows) ^ view.flags(rows)).data
+            reflagged(view.read("checksum", rows), view.read("flags", rows), view.flags(rows)).data
         )
     sums = placement.ring["checksum"]
     for number, low, high in sums.pieces(view.first, view.end):

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from replay_buffer_ros.errors import DamagedBufferError
+from replay_buffer_ros.store.format.checksum import checksums
 from replay_buffer_ros.store.format.field import Rows
 from replay_buffer_ros.store.runs import Runs
-from replay_buffer_ros.store.tables.table import block_rows, checksums
+from replay_buffer_ros.store.tables.table import block_rows
 
 if TYPE_CHECKING:
     from replay_buffer_ros.store.view import View

@@ -8,11 +8,12 @@ import numpy as np
 
 from replay_buffer_ros.errors import DamagedBufferError
 from replay_buffer_ros.store.format import metadata
+from replay_buffer_ros.store.format.checksum import checksums
 from replay_buffer_ros.store.format.layout import SNAPSHOTS
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.snapshots import content_hash, snapshot_names
 from replay_buffer_ros.store.tables.frames import have_frames, mapped_bytes
-from replay_buffer_ros.store.tables.table import Table, block_rows, checksums
+from replay_buffer_ros.store.tables.table import Table, block_rows
 
 
 def verify(root: Path) -> list[str]:

@@ -12,7 +12,14 @@ from replay_buffer_ros.store.format.camera import Bytes, Camera
 from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.format.journal import Facts
 from replay_buffer_ros.store.format.manifest import Regions
-from replay_buffer_ros.store.format.schema import FIRST, FRAME_STARTS, TERMINATED, TRUNCATED, Schema
+from replay_buffer_ros.store.format.schema import (
+    FIRST,
+    FRAME_STARTS,
+    TERMINATED,
+    TRUNCATED,
+    Schema,
+    stopped,
+)
 from replay_buffer_ros.store.labels.takes import Takes
 from replay_buffer_ros.store.retention.incidents import IncidentList
 from replay_buffer_ros.store.runs import Runs
@@ -186,7 +193,7 @@ class View:
         followed = (rows >= self.placement.stored_from) & (rows + 1 < self.end)
         stops = (rows + 1 == self.end) & (not self.growing)
         stops[followed] = self.read("flags", rows[followed] + 1) & FIRST != 0
-        flags[stops & (flags & TERMINATED == 0)] |= TRUNCATED
+        flags[:] = stopped(flags, stops)
         return flags
 
     def provenance_counts(self) -> list[tuple[Mapping[str, Any], int]]:

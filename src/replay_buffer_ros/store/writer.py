@@ -9,12 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from replay_buffer_ros import files
 from replay_buffer_ros.checks import check_count, check_name
 from replay_buffer_ros.errors import DiskFullError, InvalidInputError, ReplayBufferError
 from replay_buffer_ros.store.committer import Committer
+from replay_buffer_ros.store.format.checksum import checksums, row_checksum
 from replay_buffer_ros.store.format.field import Array
 from replay_buffer_ros.store.format.journal import session_bits
 from replay_buffer_ros.store.format.layout import LABELS, SPARE_ROOT, TAIL, chunk_set_bytes
@@ -25,7 +25,7 @@ from replay_buffer_ros.store.lock import WriterLock
 from replay_buffer_ros.store.log import Log
 from replay_buffer_ros.store.retention.settings import Settings
 from replay_buffer_ros.store.tables.frames import FrameAppender, reference
-from replay_buffer_ros.store.tables.table import block_rows, checksums
+from replay_buffer_ros.store.tables.table import block_rows
 
 _int64, _uint64, _uint32 = (struct.Struct(f"<{code}").pack for code in "qQI")
 _reference = struct.Struct("<QQ").pack
@@ -236,7 +236,7 @@ class Writer:
         ]  # fmt: skip
         for at in self._cameras:
             parts[at] = _reference(*reference(values[at]))
-        checksum = xxh3_64_intdigest(b"".join(parts), row | self._id_bits) ^ flags
+        checksum = row_checksum(b"".join(parts), row | self._id_bits, flags)
         parts += (_BYTE[flags], _uint64(checksum), _BYTE[True])
         if self._cameras:
             starts = self._frames.append([values[at] for at in self._cameras])

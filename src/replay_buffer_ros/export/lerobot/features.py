@@ -1,68 +1,81 @@
 """The buffer's columns under LeRobot's names, types and shapes."""
 
-import io
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from PIL import Image
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.export.rows import arrow_column
-from replay_buffer_ros.store import Array
+from replay_buffer_ros.export.lerobot.pictures import Picture
+from replay_buffer_ros.store import Array, Schema, component_names
 
-_IMAGES = "observation.images."
-_STATE = "observation.state"
+_STATE, _ENVIRONMENT = "state", "environment_state"
 _MAX_AXES = 5
 # LeRobot's learners stop bootstrapping at `next.done`, so a timeout must not set it.
 _RENAMED = {"reward": "next.reward", "terminated": "next.done", "truncated": "next.truncated"}
-_OF_THE_SOURCE = ("id", "buffer", "episode", "step")
+_RENAMED |= {name: f"source.{name}" for name in ("id", "buffer", "episode", "step")}
 
 
-def as_features(columns: dict[str, Array]) -> dict[str, Array]:
-    features = {}
-    for name, values in columns.items():
-        if name.startswith("observation.") and _is_rgb(values):
-            name = _IMAGES + name.removeprefix("observation.").removeprefix("images.")
-        name = f"source.{name}" if name in _OF_THE_SOURCE else _RENAMED.get(name, name)
-        if name in features:
-            raise InvalidInputError(f"two observations would both become LeRobot's {name!r}")
-        features[name] = values[:, 0] if values.shape[1:] == (1,) else values
-    vectors = [v for name, v in features.items() if name.startswith("observation.") and v.ndim <= 2]
-    if vectors and _STATE not in features:  # the only vector that LeRobot's policies read
-        features[_STATE] = np.column_stack([each.astype(np.float32) for each in vectors])
-        if features[_STATE].shape[1] == 1:
-            features[_STATE] = features[_STATE][:, 0]
-    return features
+class Features:
+    """LeRobot's policies read `state`, and cameras or else `environment_state`, and no more."""
+
+    def __init__(self, schemas: Sequence[Schema], pictures: Mapping[str, Picture]) -> None:
+        observation = schemas[0].observation
+        keys = {
+            name: f"observation.images.{name.removeprefix('images.')}"
+            if name in pictures
+            else f"observation.{name}"
+            for name in observation
+        }
+        if len(set(keys.values())) < len(keys):
+            twice = max(keys.values(), key=list(keys.values()).count)
+            raise InvalidInputError(f"two observations would both become LeRobot's {twice!r}")
+        self._renamed = _RENAMED | {f"observation.{name}": key for name, key in keys.items()}
+        #: Each image feature's column in the buffer, and how it is shown.
+        self.pictures = {keys[n]: (f"observation/{n}", each) for n, each in pictures.items()}
+
+        numeric = [name for name in observation if name not in pictures]
+        self._joined = {_STATE: [name for name in numeric if len(observation[name].shape) < 2]}
+        if not pictures:
+            self._joined[_ENVIRONMENT] = [name for name in numeric if name != _STATE] or numeric
+        self._joined = {key: names for key, names in self._joined.items() if key not in numeric}
+        self._names = {
+            column.replace("/", ".", 1): _agreed_names(schemas, column)
+            for column, field in schemas[0].values.items()
+            if len(field.shape) < 2 and column != "reward"
+        }
+        for key, names in self._joined.items():
+            self._names[f"observation.{key}"] = [
+                f"{name}.{each}"
+                for name in names
+                for each in _agreed_names(schemas, f"observation/{name}")
+            ] or ["unused.0", "unused.1"]
+
+    def __call__(self, columns: dict[str, Array]) -> dict[str, Array]:
+        features = {self._renamed.get(name, name): values for name, values in columns.items()}
+        count = len(features["action"])
+        for key, names in self._joined.items():
+            parts = [columns[f"observation.{name}"].reshape(count, -1) for name in names]
+            joined = np.hstack(parts or [np.zeros((count, 2))], dtype="f4", casting="unsafe")
+            features[f"observation.{key}"] = joined
+        for key, (_, picture) in self.pictures.items():
+            features[key] = picture(features[key])
+        return {key: v[:, 0] if v.shape[1:] == (1,) else v for key, v in features.items()}
+
+    def describe(self, key: str, values: Array) -> dict[str, Any]:
+        """The feature's entry in `meta/info.json`."""
+        shape = list(values.shape[1:]) or [1]
+        if len(shape) > _MAX_AXES:
+            raise InvalidInputError(
+                f"{key} has {len(shape)} axes; LeRobot takes at most {_MAX_AXES}"
+            )
+        if key in self.pictures:
+            names, info = ["height", "width", "channels"], self.pictures[key][1].info
+            return {"dtype": "image", "shape": shape, "names": names, "info": info}
+        return {"dtype": values.dtype.name, "shape": shape, "names": self._names.get(key)}
 
 
-def is_image(name: str, values: Array) -> bool:
-    return name.startswith(_IMAGES) and _is_rgb(values)
-
-
-def _is_rgb(values: Array) -> bool:
-    return bool(values.dtype == np.uint8 and values.ndim == 4 and values.shape[3] == 3)
-
-
-def describe(name: str, values: Array) -> dict[str, Any]:
-    """The feature's entry in `meta/info.json`."""
-    shape = list(values.shape[1:]) or [1]
-    if len(shape) > _MAX_AXES:
-        raise InvalidInputError(f"{name} has {len(shape)} axes; LeRobot takes at most {_MAX_AXES}")
-    if is_image(name, values):
-        return {"dtype": "image", "shape": shape, "names": ["height", "width", "channels"]}
-    return {"dtype": values.dtype.name, "shape": shape, "names": None}
-
-
-def encode(name: str, values: Array) -> pa.Array:
-    """Images become PNG, which keeps every pixel and needs no video codec."""
-    if not is_image(name, values):
-        return arrow_column(values)
-    files = pa.array(map(_png, values), pa.binary())
-    return pa.StructArray.from_arrays([files, pa.nulls(len(files), pa.string())], ["bytes", "path"])
-
-
-def _png(pixels: Array) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+def _agreed_names(schemas: Sequence[Schema], column: str) -> list[str]:
+    """Where buffers differ, an index claims less than either's name would."""
+    names = zip(*(component_names(schema, column) for schema in schemas), strict=True)
+    return [each[0] if len(set(each)) == 1 else str(index) for index, each in enumerate(names)]

@@ -20,24 +20,27 @@ def _by_place(values: Array) -> Array:
     return values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
 
 
+def _thinned(frames: Array) -> Array:
+    stride = math.ceil(max(frames.shape[1:3]) / _SAMPLE_SIDE)
+    return frames[:, ::stride, ::stride]
+
+
 class EpisodeStatistics:
     """From these LeRobot works out a dataset's statistics when it splits it or drops episodes."""
 
     def __init__(self, example: Array, lengths: Array, is_image: bool) -> None:
         self._lengths, self._is_image = lengths, is_image
+        self._white = 255 if example.dtype == np.uint8 else 1  # depth stays in its unit
         self._moments = Moments(_by_place(example).shape[1:], len(lengths))
 
     def add(self, values: Array, episodes: Array) -> None:
-        if self._is_image:
-            stride = math.ceil(max(values.shape[1:3]) / _SAMPLE_SIDE)
-            values = values[:, ::stride, ::stride]
-        rows = _by_place(values)
+        rows = _by_place(_thinned(values) if self._is_image else values)
         self._moments.add(rows, groups=episodes.repeat(len(rows) // len(values)))
 
     def columns(self) -> dict[str, Array]:
         figures = self._moments.summaries()
         if self._is_image:
-            figures = {name: each[..., None, None] / 255 for name, each in figures.items()}
+            figures = {name: each[..., None, None] / self._white for name, each in figures.items()}
         return figures | {"count": self._lengths[:, None]}
 
 
@@ -65,6 +68,20 @@ class NumberStatistics:
         sample = np.where(np.isnan(sample).all(0), figures["mean"], sample)
         figures |= zip(_QUANTILES, np.nanquantile(sample, [*_QUANTILES.values()], 0), strict=True)
         return {name: each.tolist() for name, each in figures.items()} | {"count": [self._frames]}
+
+
+class DepthStatistics(NumberStatistics):
+    """In the depth's own unit, and in the shape (1, 1, 1)."""
+
+    def __init__(self, example: Array, frames: int) -> None:
+        super().__init__(_thinned(example), frames)
+
+    def add(self, values: Array) -> None:
+        super().add(_thinned(values))
+
+    def to_json(self) -> dict[str, Any]:
+        figures = super().to_json()
+        return {name: each if name == "count" else [[each]] for name, each in figures.items()}
 
 
 class ImageStatistics:

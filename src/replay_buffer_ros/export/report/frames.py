@@ -18,7 +18,7 @@ def thumbnails(view: View, camera: str, rows: Rows) -> list[str]:
     frames = view.read(f"observation/{camera}", rows)
     if frames.ndim == 3:
         frames = frames[..., None]
-    elif channel_axis(view.schema.observation[camera]) == 0:
+    elif channel_axis(view.schema, camera) == 0:
         frames = np.moveaxis(frames, 1, 3)
     pixels = _as_bytes(frames[..., 0] if frames.shape[3] == 1 else frames[..., :3])
     return [_data_uri(frame) for frame in pixels]

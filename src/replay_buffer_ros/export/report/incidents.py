@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from replay_buffer_ros.export.report.charts import Chart, timeline
-from replay_buffer_ros.export.report.frames import thumbnails
+from replay_buffer_ros.export.report.clips import Clip, draw_clip, rising
 from replay_buffer_ros.export.report.hours import policy_version
-from replay_buffer_ros.export.report.signals import ShownColumn, Signals
-from replay_buffer_ros.store import Array, Incident, Rows, View, bits_of
+from replay_buffer_ros.export.report.signals import Signals
+from replay_buffer_ros.store import Incident, Rows, View, bits_of
 
-_SIZE = (340, 130)
 _MAX_BEFORE, _MAX_AFTER = 100, 30
 _FRAMES_BEFORE = 5
 _BLOCK = 1 << 20
@@ -25,8 +24,7 @@ class LeadUp(NamedTuple):
     events: list[str]
     facts: list[str]
     remarks: list[str]
-    charts: list[Chart]
-    strips: dict[str, list[tuple[int, str]]]  # camera -> steps from the event, and data URI
+    clip: Clip
 
 
 def choose(view: View, limit: int) -> list[int]:
@@ -49,15 +47,9 @@ def onsets(view: View) -> Rows:
     found: Rows = np.minimum(incidents["end"], view.end) - 1
     for rows in view.protected.blocks(_BLOCK):
         owners = incidents["first"].searchsorted(rows, "right") - 1
-        rising = _rising(view, rows) & incidents["events"][owners] != 0
-        np.minimum.at(found, owners[rising], rows[rising])
+        begins = rising(view, rows) & incidents["events"][owners] != 0
+        np.minimum.at(found, owners[begins], rows[begins])
     return found
-
-
-def _rising(view: View, rows: Rows) -> Array:
-    """The bits of the events that begin at each row."""
-    rising: Array = view.events(rows) & ~view.read("events", rows - 1)
-    return rising.astype(np.int64)
 
 
 def timelines(view: View, event_rows: Rows, chosen: list[int]) -> list[Chart]:
@@ -79,38 +71,17 @@ def lead_up(view: View, signals: Signals, index: int, origin: int, excluded: boo
     remarks = ["Its episode was discarded, so learners do not see it."] if excluded else []
     # The row before the first transition holds that transition's observation.
     span = np.arange(incident.first - 1, min(incident.end, view.end))
-    rises = span[1:][_rising(view, span[1:]) & incident.events != 0]
+    rises = span[1:][rising(view, span[1:]) & incident.events != 0]
     if not len(rises):
         remarks.append("No stored step starts the event, so steps count from the last one kept.")
     rows = span[(span >= origin - _MAX_BEFORE - 1) & (span <= origin + _MAX_AFTER)]
     if len(rows) < len(span):
         remarks.append(f"{len(rows) - 1} of its {len(span) - 1:,} steps are drawn.")
-    shown = [(signal, rows) for signal in signals.observations]
-    shown += [(signal, rows[1:]) for signal in (signals.action, signals.reward) if signal]
-    marked = rises[rises <= rows[-1]] - origin
-    charts = [_plot(view, signal, at, rows - origin, origin, marked) for signal, at in shown]
     before = np.linspace(rows[0], origin - 1, _FRAMES_BEFORE).round().astype(np.int64)
     pictured = np.unique(np.append(before, (origin, rows[-1])))
-    strips = {
-        name: list(zip((pictured - origin).tolist(), thumbnails(view, name, pictured), strict=True))
-        for name in signals.cameras
-    }
+    clip = draw_clip(view, signals, rows, pictured, origin, rises[rises <= rows[-1]])
     events = [view.facts.events[bit] for bit in bits_of(incident.events)]
-    return LeadUp(index + 1, events, _facts(view, origin), remarks, charts, strips)
-
-
-def _plot(
-    view: View, signal: ShownColumn, rows: Rows, axis: Rows, origin: int, rises: Array
-) -> Chart:
-    curves = signal.curves(view, rows)
-    chart = Chart.around(signal.name, _SIZE, axis, list(curves.values()))
-    for step in rises.tolist():
-        chart.rule(step, "alarm")
-    for number, (label, values) in enumerate(curves.items()):
-        chart.line(rows - origin, values, f"c{number}")
-        if signal.size > 1:
-            chart.legend.append((label, f"c{number}"))
-    return chart
+    return LeadUp(index + 1, events, _facts(view, origin), remarks, clip)
 
 
 def _facts(view: View, row: int) -> list[str]:

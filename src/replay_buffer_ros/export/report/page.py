@@ -1,5 +1,6 @@
 """Put the sections together, say what they leave out, and write the file."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from replay_buffer_ros.checks import check_count
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.destination import Destination
 from replay_buffer_ros.export.report import hours, incidents
+from replay_buffer_ros.export.report.chosen import chosen_episodes
 from replay_buffer_ros.export.report.coverage import coverage
 from replay_buffer_ros.export.report.episodes import episode_charts, whole_episodes
+from replay_buffer_ros.export.report.labels import label_rows
 from replay_buffer_ros.export.report.signals import Signals
 from replay_buffer_ros.paths import PathLike, full_path
-from replay_buffer_ros.store import Population, ReplayBuffer, summarise
+from replay_buffer_ros.store import Population, ReplayBuffer, Runs, episode_runs, summarise
 
 DEFAULT_LEAD_UPS = 20
 
@@ -25,9 +28,11 @@ def write_report(
     out: PathLike,
     *,
     lead_ups: int = DEFAULT_LEAD_UPS,
+    episodes: Iterable[int | range | str] | str = (),
     overwrite: bool = False,
 ) -> int:
-    """Write one HTML file with the lead-ups of that many incidents. Return its size in bytes."""
+    """Write one HTML file with so many incidents' lead-ups, and those episodes. Return its size."""
+    wanted = episode_runs(episodes)
     limit = check_count("the number of lead-ups", lead_ups)
     destination = Destination(full_path(out), overwrite)
     if Path(destination.path).is_relative_to(buffer.path.resolve()):
@@ -35,7 +40,7 @@ def write_report(
     with destination:
         destination.check_file()
         with destination.new_file() as partial:
-            return Path(partial).write_bytes(_render(_content(buffer, limit)))
+            return Path(partial).write_bytes(_render(_content(buffer, limit, wanted)))
 
 
 def _render(content: dict[str, Any]) -> bytes:
@@ -58,7 +63,7 @@ def _hours(seconds: float) -> str:
     return f"{value:,.1f}" if value >= 100 else f"{value:.3g}"
 
 
-def _content(buffer: ReplayBuffer, limit: int) -> dict[str, Any]:
+def _content(buffer: ReplayBuffer, limit: int, wanted: Runs) -> dict[str, Any]:
     view = buffer.view()  # one version for every section, even beside a recorder
     population, signals, summary = Population.of(view), Signals(view.schema), summarise(view)
     episodes, covered = whole_episodes(population), coverage(population, signals)
@@ -76,6 +81,8 @@ def _content(buffer: ReplayBuffer, limit: int) -> dict[str, Any]:
         "thinned": view.reservoir is not None and view.size < view.recorded,
         "whole_episodes": len(episodes.numbers),
         "episode_charts": episode_charts(episodes),
+        "chosen": chosen_episodes(view, signals, wanted),
+        "labels": label_rows(view),
         "incident_timelines": incidents.timelines(view, onsets, chosen),
         "lead_ups": [
             incidents.lead_up(view, signals, index, int(onsets[index]), discarded[index])

@@ -6,7 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from replay_buffer_ros.store import Array, Field, Rows, Schema, View, block_rows
+from replay_buffer_ros.export.image_files import channels
+from replay_buffer_ros.store import (
+    Array,
+    Field,
+    Rows,
+    Schema,
+    View,
+    block_rows,
+    component_names,
+    is_image,
+)
 
 MAX_OBSERVATIONS = 6
 MAX_CAMERAS = 3
@@ -54,7 +64,7 @@ def _drawable(stored: Array) -> Array:
 
 class Signals:
     def __init__(self, schema: Schema) -> None:
-        cameras = [n for n, field in schema.observation.items() if channel_axis(field) is not None]
+        cameras = [name for name in schema.observation if channel_axis(schema, name) is not None]
         numeric = [name for name in schema.observation if name not in cameras]
         self.cameras = cameras[:MAX_CAMERAS]
         self.observations = [
@@ -72,39 +82,23 @@ class Signals:
             self.left_out.append(f"These columns are not drawn: {', '.join(hidden)}.")
 
 
-def channel_axis(field: Field) -> int | None:
+def channel_axis(schema: Schema, name: str) -> int | None:
     """Where an image has its channels (2 if it has none), or None for anything else."""
-    shape = (*field.shape, 1) if len(field.shape) == 2 else field.shape
-    for axis in (2, 0) if len(shape) == 3 else ():
-        plane = Field(field.dtype, shape[:axis] + shape[axis + 1 :])
-        if shape[axis] in _CHANNELS and plane.is_image:
-            return axis
-    return None
+    field = schema.observation[name]
+    if is_image(schema, name) and channels(field) in _CHANNELS:
+        return 2
+    # Gymnasium's wrappers turn images round for PyTorch.
+    turned = Schema({name: Field(field.dtype, (*field.shape[1:], *field.shape[:1]))}, field)
+    is_turned = len(field.shape) == 3 and field.shape[0] in _CHANNELS and is_image(turned, name)
+    return 0 if is_turned else None
 
 
 def _signal(schema: Schema, name: str, column: str) -> ShownColumn:
     size = math.prod(schema.values[column].shape)
     components = np.linspace(0, size - 1, min(size, MAX_COMPONENTS)).round().astype(np.int64)
-    names = _recorded_names(schema, column)
-    if size == 1:
-        labels = [name]
-    elif len(names) == len(set(names)) == size:
-        labels = [f"{name} {names[index]}" for index in components]
-    else:
-        labels = [f"{name}[{index}]" for index in components]
-    return ShownColumn(name, column, size, components, labels)
-
-
-def _recorded_names(schema: Schema, column: str) -> list[str]:
-    """The joints or message fields that the recorder put in a column."""
-    definitions = schema.definitions
-    try:
-        group, _, name = column.partition("/")
-        parts = definitions[group][name] if name else definitions[group]
-        return [
-            str(each)
-            for part, found in zip(parts, definitions["found"][column], strict=True)
-            for each in found["joints"] or part["fields"]
-        ]
-    except (LookupError, TypeError, ValueError):  # other writers define what they like
-        return []
+    names = component_names(schema, column)
+    labels = [
+        f"{name}[{index}]" if names[index] == str(index) else f"{name} {names[index]}"
+        for index in components
+    ]
+    return ShownColumn(name, column, size, components, [name] if size == 1 else labels)

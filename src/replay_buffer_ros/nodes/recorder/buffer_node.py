@@ -15,7 +15,7 @@ from replay_buffer_ros.nodes.recorder.controls import ControlServices
 from replay_buffer_ros.nodes.recorder.env_steps import EnvSteps
 from replay_buffer_ros.nodes.recorder.listener import Listener
 from replay_buffer_ros.nodes.recorder.parameters import DECLARING_ALL, read_parameters
-from replay_buffer_ros.nodes.recorder.status import collect_status, details, headline
+from replay_buffer_ros.nodes.recorder.status import collect_status, details, headline, summary
 from replay_buffer_ros.nodes.runtime import LIVE, SERVICE_QOS, Runtime
 from replay_buffer_ros.nodes.service.server_process import SERVICES, ServerProcess, ServerSettings
 from replay_buffer_ros.nodes.stopping import Stop
@@ -27,6 +27,7 @@ from replay_buffer_ros.steps.items import nanoseconds
 from replay_buffer_ros.store import metadata
 
 _POLL_S = 0.01
+_LEAVING_S = 4
 _LINGER_S = 0.25  # at exit, for messages that are on their way
 
 
@@ -94,6 +95,7 @@ class BufferNode:
         self._controls = ControlServices(node, recorder, self._arrivals, self.status)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._reported: set[str] = set()
+        self._since: dict[str, float] = {}
         self._caught_up_at = 0.0
         self._worked = time.thread_time_ns()
 
@@ -152,9 +154,7 @@ class BufferNode:
 
     def status(self) -> dict[str, Any]:
         problems = self._listener.problems()
-        for topic in problems.keys() - self._reported:
-            self._warn(problems[topic])
-        self._reported = set(problems)
+        self._warn_of(problems)
         names = {name: topic.resolved for name, topic in self._listener.topics.items()}
         status = collect_status(
             self._recorder,
@@ -165,6 +165,16 @@ class BufferNode:
             time.time_ns(),
         )
         return status | {"samplers": self._samples.status()}
+
+    def _warn_of(self, problems: dict[str, str]) -> None:
+        """When a whole system stops, publishers go a moment before we do, so that waits."""
+        now = time.monotonic()
+        self._since = {topic: self._since.get(topic, now) for topic in problems}
+        self._reported &= problems.keys()
+        for topic in problems.keys() - self._reported:
+            if not self._listener.has_left(topic) or now - self._since[topic] > _LEAVING_S:
+                self._warn(problems[topic])
+                self._reported.add(topic)
 
     def _publish_status(self) -> None:
         status = self.status()
@@ -185,5 +195,4 @@ class BufferNode:
         self._diagnostics.publish(message)
 
     def _log_status(self) -> None:
-        status = self.status()
-        self._log.info("; ".join([headline(status), *(f"{k} {v}" for k, v in details(status))]))
+        self._log.info(summary(self.status()))

@@ -216,6 +216,9 @@ class Listener:
                 found[topic.name] = f"nothing publishes {topic.resolved}; {hint:.300}"
         return found
 
+    def has_left(self, name: str) -> bool:
+        return bool(self.topics[name].offer and not self.topics[name].publishers)
+
 
 def message_type(name: str) -> type:
     package, *_, kind = name.split("/")

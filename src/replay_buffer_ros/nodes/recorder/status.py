@@ -7,6 +7,8 @@ from replay_buffer_ros import files
 from replay_buffer_ros.recording.recorder import Recorder
 from replay_buffer_ros.steps.arrival import Arrivals
 
+_NOTABLE_SHARE = 0.005
+
 
 def collect_status(
     recorder: Recorder,
@@ -65,20 +67,17 @@ def headline(status: dict[str, Any]) -> str:
 
 
 def details(status: dict[str, Any]) -> list[tuple[str, str]]:
-    rows = [("waiting for", reason) for reason in status["waiting_for"]]
-    rows += [("advice", text) for text in status["advice"]]
-    rows += [
-        ("buffer", f"{status['path']}, {status['transitions']:,} transitions"),
-        ("repeated observations", f"{status['repeated_share']:.0%} of steps"),
-        ("commands in no step", f"{status['unused_commands']:,}"),
-    ]
-    rows += [("late steps", f"{status['late_steps']:,}")] * bool(status["late_steps"])
+    """What needs attention comes first. A count of zero is left out."""
+    rows = _troubles(status)
+    rows.append(("buffer", f"{status['path']}, {status['transitions']:,} transitions"))
     for name, topic in status["topics"].items():
         age = "nothing yet" if topic["age"] is None else f"last {topic['age']:.2f} s ago"
-        rows.append(
-            (name, f"{topic['rate']:.1f} Hz, {age}, {topic['lost']} lost, {topic['late']} late")
-        )
-    rows += [(f"dropped: {reason}", f"{count:,}") for reason, count in status["dropped"].items()]
+        faults = [f"{topic[kind]:,} {kind}" for kind in ("lost", "late") if topic[kind]]
+        rows.append((name, ", ".join([f"{topic['rate']:.1f} Hz", age, *faults])))
+    if status["repeated_share"] >= _NOTABLE_SHARE:
+        rows.append(("repeated observations", f"{status['repeated_share']:.0%} of steps"))
+    if status["unused_commands"]:
+        rows.append(("commands in no step", f"{status['unused_commands']:,}"))
     rows += [
         (
             f"learner {each['name']}",
@@ -87,3 +86,15 @@ def details(status: dict[str, Any]) -> list[tuple[str, str]]:
         for each in status["samplers"]
     ]
     return rows
+
+
+def summary(status: dict[str, Any]) -> str:
+    """For the log: one short line while all is well, and one more for each trouble."""
+    return "\n  ".join([headline(status), *(f"{k}: {v}" for k, v in _troubles(status))])
+
+
+def _troubles(status: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = [("waiting for", reason) for reason in status["waiting_for"]]
+    rows += [("advice", text) for text in status["advice"]]
+    rows += [(f"dropped: {reason}", f"{count:,}") for reason, count in status["dropped"].items()]
+    return rows + [("late steps", f"{status['late_steps']:,}")] * bool(status["late_steps"])

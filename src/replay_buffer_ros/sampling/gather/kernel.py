@@ -16,7 +16,7 @@ from replay_buffer_ros.sampling.native import (
     zero_bytes,
 )
 from replay_buffer_ros.sampling.transforms.windows import n_step_returns
-from replay_buffer_ros.store import FIRST, ROW_MASK, TERMINATED, TRUNCATED, Array, Rows
+from replay_buffer_ros.store import FIRST, ROW_MASK, TERMINATED, TRUNCATED, Array, Rows, stopped
 
 # The row that a window is placed by: the observation's, the transition's, or the n-th step's.
 BEFORE, AT, LAST = range(3)
@@ -142,17 +142,20 @@ def copy_frames(task: Rows, sources: Rows, moves: Rows, target: int) -> None:
             copy_bytes(target + i * size, sources[i], size)
 
 
+_stopped = inline(stopped)
+
+
 @inline
 def _flags(table: Array, end: int, growing: bool, row: int, place: int) -> int:
     """The stored flags, with TRUNCATED added where an episode simply stopped."""
     flags = int(load_uint8(address(table, FLAGS, place)))
-    if place >= 0 and not flags & TERMINATED:
+    if place >= 0:
         stops = (
             not growing
             if row + 1 == end
             else load_uint8(address(table, FLAGS, row + 1)) & FIRST != 0
         )
-        flags |= TRUNCATED * stops
+        flags = _stopped(flags, stops)
     return flags
 
 

@@ -58,10 +58,6 @@ class Camera(Field):
         )  # fmt: skip
 
     @property
-    def is_image(self) -> bool:
-        return True
-
-    @property
     def expected_bytes(self) -> int:
         headers = 600 if self.store == "jpeg" else 20
         return self.nbytes // _SHRINKS_BY[self.store] + headers

@@ -18,7 +18,6 @@ type FieldSpec = tuple[DTypeLike, Sequence[int]]
 
 MAX_FIELD_BYTES = 64 << 20
 MAX_AXES = 63 if np.lib.NumpyVersion(np.__version__) >= "2.0.0" else 31  # NumPy's, less time
-_SMALLEST_IMAGE = 8
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,6 @@ class Field:
     @cached_property
     def nbytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape)
-
-    @property
-    def is_image(self) -> bool:
-        """Whether it looks like [height, width] or [height, width, channels]."""
-        side = min(self.shape[:2]) if len(self.shape) in (2, 3) else 0
-        return side >= _SMALLEST_IMAGE and max(self.shape[2:], default=1) <= side
 
     def __str__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"

@@ -9,13 +9,14 @@ import numpy as np
 
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
+from replay_buffer_ros.store.format.checksum import checksums
 from replay_buffer_ros.store.format.field import MAX_FIELD_BYTES, Array, Field, Rows
 from replay_buffer_ros.store.format.journal import BYTES
 from replay_buffer_ros.store.format.manifest import ChunkRows, Manifest
 from replay_buffer_ros.store.format.schema import Schema
 from replay_buffer_ros.store.retention.incidents import INCIDENT
 from replay_buffer_ros.store.retention.settings import Settings
-from replay_buffer_ros.store.tables.table import Table, checksums
+from replay_buffer_ros.store.tables.table import Table
 
 SNAPSHOTS = "snapshots"
 # These are inside an array, where Zarr readers do not look for members.

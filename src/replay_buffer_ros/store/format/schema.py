@@ -42,6 +42,11 @@ _REFERENCE = Field(np.dtype("uint64"), (2,))  # an encoded frame's length and ha
 FRAME_STARTS = "frame_starts"
 
 
+def stopped(flags: Any, stops: Any) -> Any:
+    """Where an episode simply stops, it is truncated. For arrays, and compiled for one row."""
+    return flags | np.uint8(TRUNCATED) * (stops & (flags & TERMINATED == 0))
+
+
 @dataclass(frozen=True)
 class Schema:
     """The columns of a buffer. `definitions` says what the values mean, as JSON."""

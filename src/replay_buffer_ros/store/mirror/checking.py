@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replay_buffer_ros.store.format.camera import Bytes
+from replay_buffer_ros.store.format.checksum import checksums
 from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.format.journal import Record, parse_line, session_bits
 from replay_buffer_ros.store.format.schema import (
@@ -23,7 +24,6 @@ from replay_buffer_ros.store.mirror.piece import Piece, refusal
 from replay_buffer_ros.store.retention.incidents import INCIDENT, Incident, IncidentList
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.tables.frames import reference
-from replay_buffer_ros.store.tables.table import checksums
 
 
 class Told(NamedTuple):

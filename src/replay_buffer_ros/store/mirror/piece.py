@@ -10,6 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from xxhash import xxh3_64_intdigest
 
 from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError
+from replay_buffer_ros.store.format.checksum import reflagged
 from replay_buffer_ros.store.format.field import Array
 from replay_buffer_ros.store.format.journal import BYTES, Record
 from replay_buffer_ros.store.format.schema import MAX_EVENT_CLASSES, ROW_MASK
@@ -53,7 +54,7 @@ class Cursor:
 def row_hash(view: View, end: int) -> int:
     """Of the row before `end`, without the flags that it may gain."""
     row = np.array([end - 1])
-    return int((view.read("checksum", row) ^ view.read("flags", row)).item()) if end else 0
+    return int(reflagged(view.read("checksum", row), view.read("flags", row), 0)[0]) if end else 0
 
 
 def journal_hash(journal: MappedTable, end: int) -> int:

@@ -14,6 +14,7 @@ from replay_buffer_ros.errors import DamagedBufferError, InvalidInputError, Writ
 from replay_buffer_ros.store.committer import append_incidents
 from replay_buffer_ros.store.creation import check_vacant
 from replay_buffer_ros.store.format.camera import Bytes
+from replay_buffer_ros.store.format.checksum import checksums
 from replay_buffer_ros.store.format.field import Array
 from replay_buffer_ros.store.format.journal import Facts, Journal, Record
 from replay_buffer_ros.store.format.layout import PRIORITIES, SPARE_ROOT, Tables, overhead_bytes
@@ -32,7 +33,7 @@ from replay_buffer_ros.store.repair.selection import Saved, incident_entries, pr
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.snapshots import snapshot_names
 from replay_buffer_ros.store.tables.frames import FrameAppender, frames_of
-from replay_buffer_ros.store.tables.table import Table, block_rows, checksums
+from replay_buffer_ros.store.tables.table import Table, block_rows
 
 _RANGES_LISTED = 20
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from replay_buffer_ros.store.format.checksum import checksums
 from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.format.journal import session_bits
 from replay_buffer_ros.store.format.layout import INCIDENT_COLUMNS, Tables, incident_columns
@@ -12,7 +13,7 @@ from replay_buffer_ros.store.repair.reading import file_bytes, written_rows
 from replay_buffer_ros.store.retention.incidents import INCIDENT
 from replay_buffer_ros.store.runs import Runs
 from replay_buffer_ros.store.tables.frames import have_frames
-from replay_buffer_ros.store.tables.table import Table, checksums
+from replay_buffer_ros.store.tables.table import Table
 
 _COPIED = ("episode", "step", "events", "provenance", "flags", "checksum")
 #: An intact row: where it lies, its id, and its bookkeeping.

@@ -9,7 +9,7 @@ import numpy as np
 
 from replay_buffer_ros.store.format.field import Array
 from replay_buffer_ros.store.format.manifest import Manifest
-from replay_buffer_ros.store.format.schema import FIRST, TERMINATED, TRUNCATED
+from replay_buffer_ros.store.format.schema import FIRST, stopped
 from replay_buffer_ros.store.retention.incidents import INCIDENT
 from replay_buffer_ros.store.retention.reservoir import random_keys
 
@@ -86,8 +86,7 @@ def select(found: Array, manifest: Manifest, is_protected: Array) -> tuple[Saved
     new = _renumbered(old, in_rare, kept)
     # In the rare region, a flag stands in for the next row.
     stops = np.roll((np.diff(rows, prepend=-2) == 1) & (found["step"] == 0), -1)
-    stops = (stops & (found["flags"] & TERMINATED == 0))[chosen]
-    new["flags"][:in_rare][stops[:in_rare]] |= TRUNCATED
+    new["flags"][:in_rare] = stopped(new["flags"], stops[chosen])[:in_rare]
     return Saved(old, new, in_rare, kept), chosen
 
 

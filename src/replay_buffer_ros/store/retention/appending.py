@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from replay_buffer_ros.store.format.camera import Bytes
+from replay_buffer_ros.store.format.checksum import reflagged
 from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.format.layout import Tables
 from replay_buffer_ros.store.format.manifest import Regions
@@ -18,7 +19,10 @@ from replay_buffer_ros.store.view import View
 def standing_alone(view: View, rows: Rows) -> dict[str, Array]:
     """The next row, which shows that an episode stopped here, may not be kept."""
     values, flags = view.read_stored(rows), view.flags(rows)
-    return values | {"checksum": values["checksum"] ^ flags ^ values["flags"], "flags": flags}
+    return values | {
+        "checksum": reflagged(values["checksum"], values["flags"], flags),
+        "flags": flags,
+    }
 
 
 class RareAppender:

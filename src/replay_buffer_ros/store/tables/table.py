@@ -3,43 +3,19 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-from xxhash import xxh3_64_intdigest
-
 from replay_buffer_ros import files
 from replay_buffer_ros.store.format import metadata
-from replay_buffer_ros.store.format.field import Array, Field, Rows
-from replay_buffer_ros.store.format.schema import FRAME_STARTS
+from replay_buffer_ros.store.format.field import Array, Field
 from replay_buffer_ros.store.tables.column import Column, MappedColumn
 
 type MappedTable = Mapping[str, MappedColumn]
 
 _BLOCK_BYTES = 8 << 20
-_UNHASHED = ("flags", "checksum", "valid", "row", FRAME_STARTS)
 
 
 def block_rows(row_bytes: int) -> int:
     """How many rows to handle at once, so that memory stays bounded."""
     return max(1, _BLOCK_BYTES // row_bytes)
-
-
-def checksums(values: Mapping[str, Array], ids: Rows) -> Array:
-    """Hash each row's bytes, seeded by its id so that zeros and stale rows fail.
-
-    Flags are XORed in afterwards, which lets a copy of the row gain a flag without rehashing.
-    """
-    if not len(ids):
-        return np.empty(0, np.uint64)
-    packed = np.concatenate(
-        [
-            np.ascontiguousarray(column).reshape(len(ids), -1).view(np.uint8)
-            for name, column in values.items()
-            if name not in _UNHASHED
-        ],
-        axis=1,
-    )
-    sums = np.fromiter(map(xxh3_64_intdigest, packed, ids.tolist()), np.uint64, len(ids))
-    return sums ^ values["flags"] if "flags" in values else sums
 
 
 class Table:
