@@ -10,6 +10,7 @@ from pathlib import Path
 from replay_buffer_ros.nodes.demo.supervisor import local_environment
 
 GROUPS = (
+    "learners",
     "vector",
     "pixels",
     "cameras",

@@ -24,16 +24,19 @@ class Moments:
         """Take in rows along the first axis. Their groups must be in ascending order."""
         width = self._mean.shape[1]
         weights = np.ones(len(rows)) if weights is None else weights
-        groups = np.zeros(len(rows), np.int8) if groups is None else groups
         for low in range(0, len(rows), size := max(_BLOCK_VALUES // width, 1)):
             block = slice(low, low + size)
-            self._merge(rows[block].reshape(-1, width), weights[block, None], groups[block])
+            its_groups = None if groups is None else groups[block]
+            self._merge(rows[block].reshape(-1, width), weights[block, None], its_groups)
 
-    def _merge(self, rows: Array, weights: Array, groups: Array) -> None:
-        at, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    def _merge(self, rows: Array, weights: Array, groups: Array | None) -> None:
+        at: Array | slice = slice(1)
+        firsts, sizes = np.zeros(1, np.int64), np.array([len(rows)])
+        if groups is not None:
+            at, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
 
         def by_group(operation: np.ufunc, values: Array) -> Array:
-            if len(at) == 1:  # several times quicker
+            if len(firsts) == 1:  # several times quicker
                 reduced: Array = operation.reduce(values, keepdims=True)
                 return reduced
             return operation.reduceat(values, firsts)

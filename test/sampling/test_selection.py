@@ -247,3 +247,27 @@ def test_a_boolean_label_matches_as_people_spell_it(make, wanted):
     buffer.set_provenance(teleop=False)
     add_steps(buffer, 10, 11)
     assert set(Sampler(buffer, where={"teleop": wanted}).sample(50)["reward"]) == {1}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whole_episodes_follow_the_ring_step_by_step(make, seed):
+    chance = np.random.default_rng(seed)
+    buffer = make(capacity=14, rare={"before": 2, "after": 1})
+    add_steps(buffer, 0, 1)
+    buffer.end_episode()
+    following = Sampler(buffer, episodes=True)
+
+    for _ in range(25):
+        buffer.start_episode({"x": 0})
+        for step in range(length := chance.integers(1, 8)):
+            ends = step == length - 1 and chance.random() < 0.5
+            buffer.add(0, 0, {"x": step}, ends, events=["hit"] * (chance.random() < 0.06))
+            fresh = Sampler(buffer, episodes=True)
+            ours, theirs = (each._engine for each in (following, fresh))
+            ours.refresh()
+            assert [runs.edges.tolist() for runs in ours.sources[0].population.stratum_rows] == [
+                runs.edges.tolist() for runs in theirs.sources[0].population.stratum_rows
+            ]
+            assert (
+                ours.sources[0].population.represented == theirs.sources[0].population.represented
+            )

@@ -21,5 +21,7 @@ _MOST_SHARES = 8  # by then the memory is the limit
 
 def shares_of(count: int, nbytes: int) -> list[slice]:
     """Split `count` samples, of `nbytes` in all, for the cores."""
+    if nbytes < 2 * SHARE_BYTES:
+        return [slice(0, count)]
     shares = max(min(nbytes // SHARE_BYTES, cores(), _MOST_SHARES, count), 1)
     return [slice(*each) for each in pairwise(count * n // shares for n in range(shares + 1))]

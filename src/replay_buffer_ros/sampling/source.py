@@ -37,6 +37,7 @@ class SampledBuffer:
         self.where = options.where_of(number)
         self._filter = Filter(_NOTHING if is_absent else self.where)
         self._warned = False
+        self._episodes: WholeEpisodes | None = None
         #: Selectors remember this and not the view, which keeps deleted chunks on the disk.
         self.version = 0
         self.view = view = buffer.view()
@@ -84,7 +85,10 @@ class SampledBuffer:
             if not self._options.relabel:
                 steps.check_one_reward("keep one with where={...}, or recompute all with reward_fn")
             self._warn_once(steps)
-            self._population = WholeEpisodes(steps) if self._options.episodes else steps
+            if self._options.episodes:
+                known = self._episodes
+                self._episodes = known.follow(steps) if known else WholeEpisodes(steps)
+            self._population = self._episodes or steps
         return self._population
 
     def _warn_once(self, steps: Population) -> None:

@@ -64,11 +64,10 @@ class Gatherer:
     def gather(self, selection: Draw, max_bytes: int = MAX_BATCH_BYTES) -> Batch:
         ids, options = selection.ids, self._options
         batch: Batch = {"id": ids}
-        if self._has_axes or self._moves_images:
+        moves = NO_MOVES
+        if options.hindsight or self._moves_images:
             random = np.random.default_rng(selection.seed)
             moves = random.integers(1 << 40, size=(len(ids), 2, 2))
-        else:
-            moves = NO_MOVES
         if self._has_axes:
             low, high = self._extents(ids, _NO_HORIZON)
             self._check(ids, high, 1)  # damage there could pass for an episode's end
@@ -137,6 +136,8 @@ class Gatherer:
 
     def _parts(self, ids: Rows, within: Sequence[slice] = ()) -> list[tuple[SampledBuffer, slice]]:
         """Split into stretches of one buffer each. Padding goes with what it follows."""
+        if len(self._sources) == 1:
+            return [(self._sources[0], each) for each in within or [slice(0, len(ids))]]
         known = np.maximum.accumulate(np.where(ids >= 0, np.arange(len(ids)), 0))
         owners = ids[known] >> BUFFER_SHIFT
         changes = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()

@@ -61,15 +61,19 @@ def _evaluate(
     function: RewardFunction, steps: Batch, mask: Array, options: Options
 ) -> tuple[Array, Array | None]:
     """Call the function on the real steps alone, each with one frame and one action."""
-    flat = {}
+    flat, real = {}, mask.ravel().nonzero()[0]
+
+    def of_real_steps(column: Array) -> Array:
+        return column.reshape(mask.size, *column.shape[mask.ndim :]).take(real, 0)
+
     for key, column in steps.items():
         if "observation." in key and options.frame_stack:
-            flat[key] = column[mask, -1]
+            flat[key] = of_real_steps(column[(slice(None),) * mask.ndim + (-1,)])
         elif key == "action" and options.action_chunk:
-            flat[key] = column[mask, 0]
+            flat[key] = of_real_steps(column[(slice(None),) * mask.ndim + (0,)])
         elif not key.endswith("_mask") or "." in key:
-            flat[key] = column[mask]
-    result, count = function(flat), int(mask.sum())
+            flat[key] = of_real_steps(column)
+    result, count = function(flat), len(real)
     given, flags = result if isinstance(result, tuple) else (result, None)
     rewards = np.zeros(mask.shape, np.float32)
     rewards[mask] = REWARD.coerce("the result of reward_fn", given, count)
@@ -95,18 +99,20 @@ def _replace_goals(
 
 def _fold(steps: Batch, rewards: Array, mask: Array, options: Options) -> Batch:
     leading, counts = mask.shape[:-1], mask.sum(-1).ravel()
-    samples, last = np.arange(len(counts)), np.maximum(counts - 1, 0)
+    first = np.arange(0, mask.size, mask.shape[-1])
+    last, padding = first + np.maximum(counts - 1, 0), (counts == 0).nonzero()[0]
     folded = {}
     for key, column in steps.items():
-        flat = column.reshape(len(counts), *column.shape[len(leading) :])
+        flat = column.reshape(mask.size, *column.shape[mask.ndim :])
         if key.startswith("event."):
             if key not in options.columns and "events" not in options.columns:
                 continue
-            values = (flat & mask.reshape(flat.shape)).any(1)
+            values = (column & mask).any(-1).ravel()
         else:
             at_end = key.startswith("next_observation") or key in ("terminated", "truncated")
-            values = flat[samples, last if at_end else 0]
-            values[counts == 0] = np.zeros((), values.dtype)
+            values = flat if len(flat) == len(first) else flat.take(last if at_end else first, 0)
+            if len(padding):
+                values[padding] = np.zeros((), values.dtype)
         folded[key] = values.reshape(*leading, *values.shape[1:])
     folded["reward"], folded["discount"] = np.empty((2, *leading), np.float32)
     n_step_returns(

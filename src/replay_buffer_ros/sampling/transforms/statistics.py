@@ -1,6 +1,8 @@
 """Running means and deviations of observations and actions, and normalisation by them."""
 
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -27,8 +29,11 @@ class RunningStatistics:
             *decoded_names([s.buffer for s in sources], schema),
         }
         names = [f"observation/{name}" for name in schema.observation if name not in images]
-        self._moments = {name: Moments(schema.columns[name].shape) for name in (*names, "action")}
-        self._row_bytes = 8 * sum(schema.columns[name].nbytes for name in self._moments)
+        # One row of moments holds all columns, side by side.
+        self._shapes = {name: schema.columns[name].shape for name in (*names, "action")}
+        self._edges = np.cumsum([0, *map(math.prod, self._shapes.values())]).tolist()
+        self._moments = Moments((self._edges[-1],))
+        self._block_rows = block_rows(8 * self._edges[-1])
         self._has_rows = False
         self._arrays: Batch = {}
 
@@ -38,27 +43,35 @@ class RunningStatistics:
             if source.view.end > self._seen_end[number]:
                 self._add(source, self._seen_end[number])
                 self._seen_end[number], self._arrays = source.view.end, {}
-        self._arrays = self._arrays or {
-            f"{PREFIX}{measure}.{name.replace('/', '.')}": value
-            for name, moments in self._moments.items()
-            if self._has_rows
-            for measure, value in moments.summary().items()
-        }
+        if self._has_rows and not self._arrays:
+            self._arrays = {
+                f"{PREFIX}{measure}.{name.replace('/', '.')}": values[low:high].reshape(shape)
+                for measure, values in self._moments.summary().items()
+                for (name, shape), (low, high) in zip(
+                    self._shapes.items(), pairwise(self._edges), strict=True
+                )
+            }
         return self._arrays
 
     def _add(self, source: SampledBuffer, start: int) -> None:
         view, population = source.view, source.transitions
-        scale = sum(population.represented) / max(population.size, 1)
-        # Cheaper than the whole population, and enough for the steps since the last batch.
-        new = (view.retained & Runs.span(start)) - population.strata.excluded
-        for rows in view.transitions(
-            new if start else population.runs, block_rows(self._row_bytes)
-        ):
+        scale, runs = (
+            sum(population.represented) / max(population.size, 1),
+            Runs.span(start, view.end),
+        )
+        if not start:
+            runs = population.runs
+        elif start <= view.first or view.reservoir is not None or population.strata.excluded:
+            runs = (view.retained & runs) - population.strata.excluded
+        for rows in view.transitions(runs, self._block_rows):
             view.check(rows)
             self._has_rows = True
+            columns = [
+                view.read(name, rows - (name != "action")).reshape(len(rows), -1)
+                for name in self._shapes
+            ]
             weights = None if start else scale * population.inclusion_weights(rows)
-            for name, moments in self._moments.items():
-                moments.add(view.read(name, rows - (name != "action")), weights)
+            self._moments.add(np.hstack(columns, dtype=np.float64), weights)
 
 
 def by_column(arrays: Batch) -> dict[str, Batch]:
