@@ -5,6 +5,7 @@ import signal
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -12,10 +13,12 @@ from geometry_msgs.msg import PoseStamped, Twist, TwistStamped
 from gymnasium.utils.env_checker import check_env
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float32MultiArray, Float64, Int32
+from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory
 
 from replay_buffer_ros import ReplayBuffer, RobotEnv
 from replay_buffer_ros.errors import InvalidInputError, NotReadyError, ServiceTimeoutError
+from replay_buffer_ros.nodes.service.caller import Caller
 
 from support import env_load
 from support.buffers import stored
@@ -164,6 +167,61 @@ def test_an_end_from_the_robot_terminates(open_env, robot):
         assert outcome[2:4] == (True, False)
 
 
+def test_nothing_is_sent_after_an_end_that_came_while_the_policy_was_thinking(open_env, robot):
+    with open_env() as env:
+        env.reset()
+        wait_for(robot.out["terminated"].get_subscription_count, "the subscription")
+        env.step([0.5, 0])
+        robot.out["terminated"].publish(Bool(data=True))
+        wait_for(env._steps.has_ended, "the end to arrive")
+        *_, terminated, _, info = env.step([1, 1])
+        assert (terminated, info["action"].tolist()) == (True, [0.5, 0])
+    assert_sent(robot, (0.5, 0), (0, 0))
+
+
+def test_a_pause_stops_the_robot_at_once_and_holds_through_a_reset(open_env, robot, namespace):
+    with (
+        open_env() as env,
+        closing(Caller("replay_buffer", namespace)) as operator,
+        ThreadPoolExecutor() as actor,
+    ):
+
+        def call(name):
+            assert operator.call(Trigger, name, Trigger.Request(), 30).success
+
+        env.reset()
+        env.step([0.5, 0])
+        call("pause")
+        assert_sent(robot, (0.5, 0), (0, 0))
+        assert env.step([1, 1])[2:] == (
+            False,
+            True,
+            {"problem": "paused", "events": [], "late": False},
+        )
+        call("resume")
+        robot.while_resetting = lambda: call("pause")
+        resetting = actor.submit(env.reset)
+        wait_for(lambda: robot.episode == 2, "the reset")
+        seen = env._steps.line.now[0]
+        wait_for(lambda: env._steps.line.now[0] > seen + 3e8, "fresh observations")
+        assert not resetting.done()
+        call("resume")
+        assert resetting.result()[0]["state"][0] == 2
+    assert_sent(robot, (0.5, 0), (0, 0))
+
+
+def test_a_proposal_in_another_order_does_not_inherit_bounds(open_env):
+    proposal = {"topic": "proposal", "fields": ["angular.z", "linear.x"]}
+    with pytest.raises(InvalidInputError, match="proposal needs finite `bounds`"):
+        open_env(CONFIG | {"intervention": {"control": "helping", "proposal": proposal}})
+
+
+def test_a_flag_that_nobody_publishes_is_named(open_env, robot, caplog):
+    with open_env(CONFIG | {"events": CONFIG["events"] | {"bump": "helpng"}}):
+        wait_for(lambda: "nothing publishes" in caplog.text, "the warning")
+    assert "helping" in caplog.text
+
+
 POLICY = """if True:
     import sys
     from replay_buffer_ros import RobotEnv
@@ -204,6 +262,10 @@ def test_an_operator_judges_takes_and_an_outage_loses_nothing(rig, open_env, tmp
     with pytest.raises(InvalidInputError, match="step.rate was 20.0 and is now 5.0"):
         open_env(CONFIG | {"step": {"by": "env", "rate": 5}}, **options)
     with running(rig.namespace), ThreadPoolExecutor() as operator:
+        with open_env(**options) as earlier:
+            earlier.set_provenance(policy_version=7)
+            earlier.reset()
+            earlier.step([0, 0])
         env, ends = open_env(max_outage=2, **options), []
         for service in ("succeed_episode", "fail_episode", "discard_episode"):
             env.reset()
@@ -214,7 +276,8 @@ def test_an_operator_judges_takes_and_an_outage_loses_nothing(rig, open_env, tmp
             assert reply.result().success
             ends.append(outcome[1:4])
         assert ends == [(10, True, False), (0, True, False), (0, False, True)]
-        listed = ReplayBuffer.open(rig.path).episodes()
+        listed = ReplayBuffer.open(rig.path).episodes()[1:]
+        assert "policy_version" not in ReplayBuffer.open(rig.path).provenance
         assert [(each["return"], each["labels"]) for each in listed] == [
             (10, {"success": True}), (0, {"success": False}), (0, {"discard": True})
         ]  # fmt: skip

@@ -39,6 +39,7 @@ class Robot:
         self.node = node = self.runtime.node
         self.heard, self.episode, self.speed = [], 0, 0.0
         self.is_alive, self.is_helped = True, lambda: False
+        self.while_resetting = lambda: None
         kinds = {
             "state": Float64MultiArray, "camera": CompressedImage, "helping": Bool,
             "terminated": Bool,
@@ -71,6 +72,7 @@ class Robot:
 
     def _reset(self, _, response):
         time.sleep(0.02)  # as a real one takes time, in which old states are still on their way
+        self.while_resetting()
         self.episode, response.success = self.episode + 1, True
         return response
 

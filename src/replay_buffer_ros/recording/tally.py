@@ -54,7 +54,8 @@ class Tally:
 
     def advice(self, seconds: float = _ADVICE_S) -> list[str]:
         """What has been advised within so many seconds."""
-        return [text for text, at in self._advice.values() if time.monotonic() - at < seconds]
+        given = [*self._advice.values()]  # at once, since another thread may advise
+        return [text for text, at in given if time.monotonic() - at < seconds]
 
     @property
     def routine(self) -> set[str]:

@@ -119,7 +119,9 @@ class TargetBuffer:
         if not self.has_steps:
             buffer.declare_events(self._config.event_names)
         if row.labels != self._labels:
-            buffer.set_provenance(**row.labels)
+            buffer.set_provenance(
+                **{k: self.provenance.get(k) for k in self._labels} | {**row.labels}
+            )
             self._labels = row.labels
         if new_episode:
             buffer.start_episode(row.observation, stamp_ns=row.start_ns, same_take=not new_take)

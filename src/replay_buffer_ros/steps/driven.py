@@ -18,6 +18,8 @@ from replay_buffer_ros.steps.observe import Moment, observe
 from replay_buffer_ros.steps.pair import Step, pair
 from replay_buffer_ros.steps.timeline import EVER, NEVER, Boundary, NotYetError, Timeline
 
+_TOGETHER = SECOND // 1000  # a mux may say who is in control just after it passes a command on
+
 
 class DrivenSteps:
     """Takes messages as the `Assembler` does, but its owner says where steps meet."""
@@ -121,6 +123,21 @@ class DrivenSteps:
             key = self.now()
             part.add(Message(part.topic, key[0], content, key=key))
 
+    def has_ended(self) -> bool:
+        """Whether the robot has reported an end since the last step."""
+        assert self.start is not None
+        since = self.start.at.key
+        return any(
+            flag.yeses((since[0] + flag.lag, LAST) if flag.lag else since, EVER)
+            for flag in self.line.enders
+        ) and bool(self._steps)
+
+    def hold_commands(self) -> None:
+        """Make the commands that stand into those of the step in progress."""
+        for part in (*self.line.proposal, *self.line.action):
+            for last in part.newest(key := self.now()):
+                part.add(Message(part.topic, key[0], last.content, key=key))
+
     def awaits_execution(self) -> bool:
         """Whether a proposal is out, and the robot has yet to say what it executes."""
         line = self.line
@@ -139,6 +156,7 @@ class DrivenSteps:
             if not rules.reset_service:  # the robot may reset itself, so an end cuts the step
                 end = end_before(line, start.at, end) or end
             step = pair(line, start, observe(line, end))
+        self._settle_control(step)
         for call in calls:
             step.obey(call, at)
             if call.verb not in ("mark", "terminate"):
@@ -158,3 +176,12 @@ class DrivenSteps:
             step.problem = error
         self.start = None if step.ends or step.problem else step.end
         return step
+
+    def _settle_control(self, step: Step) -> None:
+        """A step is an intervention if its action, the last command, was the person's."""
+        line, human = self.line, self.line.config.intervention
+        if human and step.command and not step.problem and line.config.hold_of(human.control):
+            flag = line.events["intervention"]
+            step.events.pop("intervention", None)
+            if holds(line, flag, (step.command[0] + max(flag.lag, _TOGETHER), LAST)):
+                step.events["intervention"] = step.command

@@ -29,10 +29,12 @@ class _Part:
 
 
 def bounded_commands(line: Timeline) -> list[tuple[Values[Command], list[tuple[float, float]]]]:
-    """A proposal without bounds has those of the action's part in the same place."""
+    """A proposal without bounds has those of the action's part in its place, if that is alike."""
     sent, found = line.proposal or line.action, []
-    for at, part in enumerate(sent):
-        bounds = part.spec.bounds or (len(sent) == len(line.action) and line.action[at].spec.bounds)
+    twins = line.action if len(sent) == len(line.action) else sent
+    for part, twin in zip(sent, twins, strict=True):
+        is_alike = (twin.spec.fields, twin.spec.joints) == (part.spec.fields, part.spec.joints)
+        bounds = part.spec.bounds or (is_alike and twin.spec.bounds)
         if not bounds or not np.isfinite(bounds).all():
             raise InvalidInputError(
                 f"{part.label}: {part.topic} needs finite `bounds`, which limit what is sent"

@@ -19,6 +19,7 @@ class Calls:
     def __init__(self, node: Any, server: str, senses: Senses, courier: Courier | None) -> None:
         self.is_paused = self.is_started = False
         self.has_take = False  # whether the newest episode has a step to label
+        self._length = 0
         self._senses, self._courier = senses, courier
         self._waiting: list[Control] = []
         offer(node, server, episode_handlers(self._call))
@@ -46,10 +47,11 @@ class Calls:
 
     def with_step(self, calls: list[Control], **parcel: Any) -> None:
         """Pass on a step that has obeyed the calls. Their replies follow once it is stored."""
+        self._length = self._length * self.has_take + 1
         self.has_take = True
         discards = [each for each in calls if each.verb == "discard"]
         self._waiting += discards
-        replies = [(each.reply, _done(each)) for each in calls if each not in discards]
+        replies = [(each.reply, self._done(each)) for each in calls if each not in discards]
         self._put(replies, **parcel)
 
     def end_episode(
@@ -60,7 +62,7 @@ class Calls:
         replies, protect = [], protect or []
         for call in (*(calls or ()), *self.take()):
             if call.verb in ("start", "pause"):
-                replies.append((call.reply, _done(call)))
+                replies.append((call.reply, self._done(call)))
             elif not self.has_take or (call.verb in ("end", "terminate") and not call.event):
                 call.reply.set_exception(
                     NotReadyError("no episode is open, or its step was dropped")
@@ -71,7 +73,7 @@ class Calls:
             else:
                 labels |= {"discard": True} if call.verb == "discard" else {}
                 protect += [call.event] * (call.verb == "mark")
-                replies.append((call.reply, _done(call)))
+                replies.append((call.reply, self._done(call)))
         self._put(replies, labels=labels, protect=protect if self.has_take else [])
 
     def _put(self, replies: list[tuple[Future[str], str]], **parcel: Any) -> None:
@@ -81,13 +83,14 @@ class Calls:
         for reply, text in replies:
             reply.set_result(text)
 
-
-def _done(call: Control) -> str:
-    return {
-        "start": "a new episode starts",
-        "pause": "paused",
-        "end": "the episode is truncated",
-        "terminate": "the take has ended",
-        "discard": "the take will not be sampled or exported",
-        "mark": f"marked {call.event!r}",
-    }[call.verb]
+    def _done(self, call: Control) -> str:
+        """The length shows an operator who was too late that the call went to the next take."""
+        take = f"the take of {self._length:,} steps"
+        return {
+            "start": "a new episode starts",
+            "pause": "paused",
+            "end": f"{take} is truncated",
+            "terminate": f"{take} has ended",
+            "discard": f"{take} will not be sampled or exported",
+            "mark": f"marked {call.event!r}",
+        }[call.verb]

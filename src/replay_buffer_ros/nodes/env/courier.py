@@ -105,6 +105,7 @@ class Courier:
                 "dropped": {**tally.dropped},
                 "problems": {**tally.problems},
                 "late": tally.late_steps,
+                "advice": tally.advice(5),
             },
         }
         request = interfaces.StoreSteps.Request(content=json.dumps(content))
@@ -160,6 +161,11 @@ class Courier:
             raise ServiceTimeoutError(
                 f"the recorder has not confirmed the last {steps:,} steps "
                 f"({self._problem or 'it does not answer'}), so they are saved in {path}"
+            )
+        if labels := {key: value for each in left for key, value in each.labels.items()}:
+            raise ServiceTimeoutError(
+                f"the recorder has not confirmed the labels {labels} of the last take; "
+                "give them with `replay-buffer label`"
             )
 
     def _rescue(self, parcels: list[Parcel]) -> Path | None:

@@ -25,6 +25,7 @@ from replay_buffer_ros.paths import PathLike
 from replay_buffer_ros.recording.columns import describe, extractors_of, hold_to, row_of
 from replay_buffer_ros.recording.tally import Tally
 from replay_buffer_ros.steps.items import Control
+from replay_buffer_ros.steps.observe import Moment
 from replay_buffer_ros.steps.pair import Step
 from replay_buffer_ros.steps.timeline import NEVER
 from replay_buffer_ros.store import Array, plain_json
@@ -37,6 +38,7 @@ type Observation = dict[str, Array]
 type Outcome = tuple[Observation, float, bool, bool, dict[str, Any]]
 
 _POLL_S = 0.005
+_CHECK_S = 2
 logger = logging.getLogger(__name__)
 
 
@@ -79,7 +81,11 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
         self._tally = Tally(logger.warning)
         self._provenance: dict[str, Any] = {}
         self._due = 0  # when the step in progress ends
-        self._is_closed = False
+        self._is_closed = self._is_stepping = False
+        self._paused_at: Moment | None = (
+            None  # where a pause has cut the episode, unknown to the policy
+        )
+        self._checked = 0.0
         with ExitStack() as stack:
             runtime = stack.enter_context(
                 Runtime(
@@ -110,7 +116,7 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
             self._resetter = Caller("", namespace)
             stack.callback(self._resetter.close)
         self._calls = Calls(node, server, senses, self._courier)
-        senses.start(self._calls.expire)
+        senses.start(self._keep_watch)
         with senses.lock:
             self._actuators = self._wait_for(lambda: Actuators(node, line))
             stack.callback(self._actuators.flush)
@@ -121,6 +127,20 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
             logger.warning("another node publishes %s; see `intervention` in the config", topic)
         self.action_space = box(self._actuators.low, self._actuators.high)
         self.observation_space = observation_space(line)
+
+    def _keep_watch(self) -> None:
+        """This goes on while the policy is thinking."""
+        self._obey_pause()
+        self._calls.expire()
+        if time.monotonic() - self._checked > _CHECK_S:
+            self._checked = time.monotonic()
+            for topic, problem in self._senses.listener.problems().items():
+                self._tally.advise(topic, problem)
+
+    def _obey_pause(self) -> None:
+        if self._calls.is_paused and self._steps.start is not None and not self._is_stepping:
+            self._paused_at = self._steps.start
+            self._end_episode()
 
     def _wait_for[Result](self, attempt: Callable[[], Result]) -> Result:
         deadline = time.monotonic() + self._timeout
@@ -150,8 +170,10 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
         super().reset(seed=seed)
         senses, steps = self._senses, self._steps
         with senses.lock:
+            if not self._is_closed:
+                self._end_episode()
+            self._paused_at = None
             self._check_usable()
-            self._end_episode()
             self._wait_while(lambda: self._calls.is_paused)
             reset_at = NEVER
             if self._resetter is not None:
@@ -162,7 +184,12 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
             if rules.start == "manual" or rules.start_topic:
                 self._wait_while(lambda: not (self._calls.is_started or steps.was_started(since)))
             self._wait_for(self._actuators.check_heard)
-            moment = self._wait_for(lambda: steps.begin(reset_at))
+            moment = None
+            while moment is None:  # a pause may come in any of these waits
+                self._wait_while(lambda: self._calls.is_paused)
+                moment = self._wait_for(
+                    lambda: None if self._calls.is_paused else steps.begin(reset_at)
+                )
             self._calls.has_take = self._calls.is_started = False
             self._due = moment.at.time + steps.line.period
             return _copied(moment.observation), {}
@@ -184,16 +211,23 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
     def step(self, action: Any) -> Outcome:
         """Send the action, clipped to its bounds, and return at the end of the period."""
         with self._senses.lock:
+            self._obey_pause()
+            if (last := self._paused_at) is not None:
+                self._paused_at, info = None, {"problem": "paused", "events": [], "late": False}
+                return _copied(last.observation), 0.0, False, True, info
             if self._steps.start is None:
                 self._check_usable()
                 raise InvalidInputError("no episode is open; call reset first")
             numbers = self._actuators.clipped(action)
             try:
                 self._check_usable()
+                self._is_stepping = True
                 return self._step(numbers)
             except BaseException:
                 self._end_episode()
                 raise
+            finally:
+                self._is_stepping = False
 
     def _step(self, numbers: list[list[Any]]) -> Outcome:
         senses, steps, start = self._senses, self._steps, self._steps.start
@@ -204,7 +238,11 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
         try:
             if is_late and (problem := steps.look().problem):
                 raise problem
-            steps.command(self._actuators.send(numbers, now))
+            if steps.has_ended():  # while the policy was thinking, so nothing more may move
+                steps.hold_commands()
+                self._due = now
+            else:
+                steps.command(self._actuators.send(numbers, now))
         except UnusableError as error:
             self._tally.late_steps += is_late
             return self._drop(Step(start, start, problem=error), [], is_late)

@@ -98,4 +98,6 @@ class EnvSteps:
         tally, totals = self._recorder.tally, Counter(counts["dropped"])
         for reason, steps in (totals - self._counts).items():
             tally.drop(reason, counts["problems"].get(reason, reason), steps)
+        for text in counts["advice"]:
+            tally.advise(text, text)
         tally.late_steps, self._counts = int(counts["late"]), totals

@@ -20,7 +20,8 @@ def collect_status(
 ) -> dict[str, Any]:
     tally, buffer = recorder.tally, recorder.buffer
     rate = tally.steps_per_second()
-    stalled = tally.last_problem or (None if rate else "the messages of a whole step")
+    awaited = "RobotEnv" if recorder.config.step.by == "env" else "the messages of a whole step"
+    stalled = tally.last_problem or (None if rate else awaited)
     if recorder.disk_full or recorder.episodes.paused or recorder.episodes.awaiting_start:
         state = "disk full" if recorder.disk_full else "paused"
         stalled = (
