@@ -64,7 +64,7 @@ def test_the_robot_guide_from_a_bag_to_an_export(tmp_path, monkeypatch):
         tmp_path / "my_bag",
         [(1 + n / 20, t, build(k)) for n in range(40) for t, k in kinds.items()],
     )
-    for command in commands("docs/robot.md"):
+    for command in commands("docs/bags.md") + commands("docs/robot.md"):
         assert command[0] in ("record", "status") or main(command) == 0, command
     assert (tmp_path / "week-1.parquet").exists()
 

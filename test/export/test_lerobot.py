@@ -110,6 +110,17 @@ def test_an_episode_has_one_task(make, out, sent, expected):
     assert ends.tolist() == [each["dataset_to_index"] for each in episodes]
 
 
+def test_a_task_is_not_moved_back_where_a_run_was_only_cut(make, out):
+    buffer = make(provenance={"task": "a"})
+    buffer.add_episode({"x": [0, 1]}, [0], [0], stamps_ns=[0, 10])
+    buffer.start_episode({"x": 1}, stamp_ns=10)
+    buffer.add(0, 0, {"x": 2}, stamp_ns=20)
+    buffer.set_provenance(task="b")
+    buffer.add(0, 0, {"x": 3}, stamp_ns=30)
+    export_lerobot(buffer, out, fps=1)
+    assert pq.read_table(out / "meta/episodes")["tasks"].to_pylist() == [["a"], ["a"], ["b"]]
+
+
 def test_held_out_episodes_are_a_dataset_of_their_own(make, out, monkeypatch):
     monkeypatch.setattr(writer, "_FILE_MB", 0)
     monkeypatch.setattr(writer, "_FILES_PER_CHUNK", 7)

@@ -14,7 +14,16 @@ from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.export.image_files import lossless_format
 from replay_buffer_ros.export.selection import Selection
 from replay_buffer_ros.export.source import Buffers, Cursor, Source, opened
-from replay_buffer_ros.store import Runs, Schema, check_known, differences, filter_keys, kind_of
+from replay_buffer_ros.store import (
+    Key,
+    Runs,
+    Schema,
+    check_known,
+    clash,
+    differences,
+    filter_keys,
+    kind_of,
+)
 
 METADATA_KEY = "replay_buffer_ros"
 _DESCRIBED = (
@@ -87,6 +96,8 @@ class Plan:
                 )
             start = Cursor(**self.buffers[number]["cursor"]) if number < len(ids) else None
             source = Source(buffer, self.selection, number, start, settled=append)
+            if append:
+                _check_no_label(self.selection, source)
             known_keys |= filter_keys(source.view)
             self._add(source)
             if hold:
@@ -151,9 +162,22 @@ class Plan:
         both = f"{self.buffers[0]['path']} and {source.path}"
         if changed := differences(self.columns, columns):
             raise InvalidInputError(f"{both} have different columns: {'; '.join(changed)}")
+        first = Schema.parse(**self.columns, definitions=self.buffers[0]["definitions"])
+        if reason := clash(first, source.view.schema, first.values):
+            raise InvalidInputError(f"{both} cannot be mixed: {reason}")
         # Not an error, because each robot of a fleet may have its own topic names.
         if changed := differences(self.buffers[0]["definitions"], definitions):
             _log.warning("%s define their values differently: %s", both, changed[0])
+
+
+def _check_no_label(selection: Selection, source: Source) -> None:
+    for text in selection.where:
+        key = Key.parse(text)
+        if key.in_labels and (not key.in_provenance or key.name in source.view.takes.keys):
+            raise InvalidInputError(
+                f"--append passes each step once, so it would miss takes that get the label "
+                f"{key.name!r} later; export anew with --overwrite"
+            )
 
 
 def _add_kinds(known: dict[str, list[str]], records: Iterable[Mapping[str, Any]]) -> None:

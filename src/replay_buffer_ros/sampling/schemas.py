@@ -6,7 +6,15 @@ from dataclasses import replace
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
 from replay_buffer_ros.sampling.options import Options
-from replay_buffer_ros.store import Camera, Field, ReplayBuffer, Schema, differences, is_image
+from replay_buffer_ros.store import (
+    Camera,
+    Field,
+    ReplayBuffer,
+    Schema,
+    clash,
+    differences,
+    is_image,
+)
 
 
 def batch_schema(buffers: Sequence[ReplayBuffer], options: Options) -> Schema:
@@ -17,6 +25,9 @@ def batch_schema(buffers: Sequence[ReplayBuffer], options: Options) -> Schema:
             raise InvalidInputError(
                 f"{buffers[0].path} and {buffer.path} differ: {'; '.join(changed)}"
             )
+        shared = [name for name in schemas[0].values if name != "reward"]
+        if reason := clash(buffers[0].schema, buffer.schema, shared):
+            raise InvalidInputError(f"{buffers[0].path} and {buffer.path} differ: {reason}")
     cameras = {
         name: Camera(field.shape, "raw", field.dtype)
         for name, field in schemas[0].observation.items()

@@ -29,6 +29,7 @@ from replay_buffer_ros.store.format.manifest import Manifest, read_manifest
 from replay_buffer_ros.store.format.meaning import (
     DEPTH_UNITS,
     Part,
+    clash,
     component_names,
     is_image,
     parts_of,
@@ -132,6 +133,7 @@ __all__ = [
     "check_known",
     "check_vacant",
     "check_where",
+    "clash",
     "component_names",
     "cut_piece",
     "decode_frames",

@@ -67,6 +67,10 @@ def _never(topic: TopicSurvey) -> str | None:
         return (
             f"to observe a pose, write {{tf: [PARENT, CHILD]}} with two of {', '.join(frames):.300}"
         )
+    if topic.name in ("/terminated", "/truncated"):
+        return "it needs no line: it ends episodes by default"
+    if topic.kind == "String" and not _PLUMBING.search(topic.name):
+        return f"it is text; if it names the task, write labels: {{task: {topic.name}}}"
     return "it is about ROS, not the robot" if _PLUMBING.search(topic.name) else None
 
 

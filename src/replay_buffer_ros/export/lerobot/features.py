@@ -11,6 +11,7 @@ from replay_buffer_ros.store import Array, Schema, component_names
 
 _STATE, _ENVIRONMENT = "state", "environment_state"
 _MAX_AXES = 5
+_NARROWEST = 2  # LeRobot loads a vector of one number without its axis, which its policies need
 # LeRobot's learners stop bootstrapping at `next.done`, so a timeout must not set it.
 _RENAMED = {"reward": "next.reward", "terminated": "next.done", "truncated": "next.truncated"}
 _RENAMED |= {name: f"source.{name}" for name in ("id", "buffer", "episode", "step")}
@@ -45,18 +46,21 @@ class Features:
             if len(field.shape) < 2 and column != "reward"
         }
         for key, names in self._joined.items():
-            self._names[f"observation.{key}"] = [
+            known = [
                 f"{name}.{each}"
                 for name in names
                 for each in _agreed_names(schemas, f"observation/{name}")
-            ] or ["unused.0", "unused.1"]
+            ]
+            unused = [f"unused.{n}" for n in range(_NARROWEST - len(known))]
+            self._names[f"observation.{key}"] = known + unused
 
     def __call__(self, columns: dict[str, Array]) -> dict[str, Array]:
         features = {self._renamed.get(name, name): values for name, values in columns.items()}
         count = len(features["action"])
         for key, names in self._joined.items():
             parts = [columns[f"observation.{name}"].reshape(count, -1) for name in names]
-            joined = np.hstack(parts or [np.zeros((count, 2))], dtype="f4", casting="unsafe")
+            unused = np.zeros((count, max(_NARROWEST - sum(each.shape[1] for each in parts), 0)))
+            joined = np.hstack([*parts, unused], dtype="f4", casting="unsafe")
             features[f"observation.{key}"] = joined
         for key, (_, picture) in self.pictures.items():
             features[key] = picture(features[key])

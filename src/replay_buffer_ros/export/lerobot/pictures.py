@@ -1,5 +1,6 @@
 """Cameras as LeRobot's policies take them: 8-bit colour. They take no other picture."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from replay_buffer_ros.store import Array, Schema, is_image, parts_of, resized
 
 _NEAR_M, _FAR_M = 0.1, 10.0
 _PER_METRE = {"mm": 1000, "m": 1}
+_log = logging.getLogger(__name__)
 
 
 def depth_as_grey(depth: Array, unit: str) -> Array:
@@ -60,5 +62,9 @@ def pictures(schema: Schema, size: tuple[int, int] | None, exact_depth: bool) ->
         if not is_deep or part.unit or (part.kind and field.dtype == np.uint16):
             shown = size or field.shape[:2]
             is_same = field.shape == (*shown, 3)
-            found[name] = Picture(shown, part.unit, exact_depth and is_deep, is_same)
+            found[name] = Picture(
+                shown, part.unit, exact_depth and is_deep and bool(part.unit), is_same
+            )
+        else:
+            _log.warning("%s does not say that it is depth, so it stays an array of numbers", name)
     return found

@@ -7,7 +7,7 @@ import numpy as np
 from replay_buffer_ros.export.plan import provenance_pieces
 from replay_buffer_ros.export.provenance import as_text
 from replay_buffer_ros.export.source import Source
-from replay_buffer_ros.store import Described, Key, Runs
+from replay_buffer_ros.store import Array, Described, Key, Rows, Runs, View
 
 _LATE_NS = 10**9  # a task that is sent this soon after an episode begins was meant for all of it
 
@@ -22,7 +22,7 @@ def episodes_by_task(source: Source, default: str) -> tuple[Runs, list[str]]:
     texts = [as_text(each) for each in described.values(Key.parse("task"))]
     opening = clips.starts[owners]
     ages = view.read("stamp_ns", starts - 1) - view.read("stamp_ns", opening - 1)
-    is_early = (ages >= 0) & (ages < _LATE_NS) & (view.read("step", opening) == 1)
+    is_early = (ages >= 0) & (ages < _LATE_NS) & _opens_a_take(view, opening)
     pieces = zip(opening.tolist(), starts.tolist(), described.index, is_early, strict=True)
     firsts, tasks = [], []
     for first, of_clip in groupby(pieces, lambda piece: piece[0]):
@@ -37,3 +37,12 @@ def episodes_by_task(source: Source, default: str) -> tuple[Runs, list[str]]:
     cuts = np.setdiff1d(firsts, clips.starts)
     edges = np.sort(np.concatenate((clips.edges, cuts, cuts)))
     return Runs(edges), [task or default for task in tasks]
+
+
+def _opens_a_take(view: View, rows: Rows) -> Array:
+    """Not after a gap in a take, nor where `max_steps` has only cut a run of steps."""
+    episodes = view.read("episode", rows)
+    before = np.where(view.stored.contains(rows - 2), rows - 2, rows)
+    goes_on = view.read("stamp_ns", before) == view.read("stamp_ns", rows - 1)
+    opens: Array = (view.read("step", rows) == 1) & (view.takes.of(episodes) == episodes) & ~goes_on
+    return opens

@@ -67,12 +67,15 @@ def _images(view: View, column: str, rows: Rows, headers: list[Any]) -> tuple[st
             message("sensor_msgs/CompressedImage", header, kind, np.frombuffer(file, np.uint8))
             for header, file in zip(headers, files, strict=True)
         ]
+    encoding = f"{_DEPTHS[field.dtype.name]}C{channels(field)}"
+    if encoding == "16UC1" and not parts_of(view.schema, column)[0].unit:
+        encoding = "mono16"  # the other name means millimetres
     frames = view.read(column, rows)
-    return "", [_raw(field, *each) for each in zip(headers, frames, strict=True)]
+    return "", [_raw(field, encoding, *each) for each in zip(headers, frames, strict=True)]
 
 
-def _raw(field: Field, header: Any, pixels: Array) -> Any:
-    encoding, data = f"{_DEPTHS[field.dtype.name]}C{channels(field)}", pixels.ravel().view(np.uint8)
+def _raw(field: Field, encoding: str, header: Any, pixels: Array) -> Any:
+    data = pixels.ravel().view(np.uint8)
     step = field.nbytes // field.shape[0]
     return message("sensor_msgs/Image", header, *field.shape[:2], encoding, 0, step, data)
 

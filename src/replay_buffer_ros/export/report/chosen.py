@@ -40,10 +40,20 @@ def chosen_episodes(view: View, signals: Signals, wanted: Runs) -> list[Chosen]:
     owners, found = view.read("episode", clips.starts), []
     for each in listed:
         spans = clips.edges.reshape(-1, 2)[owners == each["episode"]][-_MAX_CLIPS:].tolist()
-        rows = [_spread(start - 1, end - 1, _MAX_STEPS + 1) for start, end in spans]
+        rows = [_drawn_rows(view, start, end) for start, end in spans]
         drawn = [_draw(view, signals, at) for at in rows]
         found.append(Chosen(each, drawn, sum(len(at) - 1 for at in rows)))
     return found
+
+
+def _drawn_rows(view: View, start: int, end: int) -> Rows:
+    """Evenly spaced ones, and those whose reward stands out, since it may be sparse."""
+    rows = _spread(start - 1, end - 1, _MAX_STEPS + 1)
+    if not view.schema.has_reward:
+        return rows
+    rewards = view.read("reward", np.arange(start, end)).astype(float)
+    unusual = np.abs(rewards - np.median(rewards)).argsort()[-_MAX_EVENTS:]
+    return np.union1d(rows, start + unusual)
 
 
 def _spread(first: int, last: int, most: int) -> Rows:
