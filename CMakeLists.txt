@@ -26,6 +26,7 @@ if(NOT INTERFACES_ONLY)
   install(PROGRAMS scripts/replay-buffer DESTINATION lib/${PROJECT_NAME})
   install(PROGRAMS scripts/replay-buffer DESTINATION bin)
   install(DIRECTORY launch config DESTINATION share/${PROJECT_NAME} PATTERN "__pycache__" EXCLUDE)
+  install(FILES CMakeLists.txt DESTINATION share/${PROJECT_NAME})  # to build tf2_msgs where it is missing
 
   if(BUILD_TESTING)
     # The python3 on the PATH is the venv's, which has the pip dependencies.

@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>replay_buffer_ros</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Records a robot's topics into a disk-backed replay buffer that protects rare events.</description>
   <maintainer email="maintainers@example.com">replay_buffer_ros maintainers</maintainer>
   <license>MIT</license>

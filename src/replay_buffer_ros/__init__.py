@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from replay_buffer_ros.sampling.sampler import Sampler
     from replay_buffer_ros.store import Camera, ReplayBuffer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Camera", "ReplayBuffer", "Sampler"]  # `import *` must not need ROS
 
 # Imported on first use, so that reading a buffer needs no ROS and `info` does not load Numba.
