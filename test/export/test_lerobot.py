@@ -207,6 +207,16 @@ def test_without_a_camera_there_is_an_environment_state(path, out):
     assert names == ["scan.0", "scan.1", "scan.2", "grid.0", "grid.1"]
 
 
+@pytest.mark.parametrize("blank_state", [False, True])
+def test_cameras_alone_get_a_state_only_if_asked(path, out, blank_state, caplog):
+    with ReplayBuffer.create(path, {"eye": ("uint8", (8, 8, 3))}, ("float32", (2,))) as buffer:
+        buffer.add_episode({"eye": np.zeros((2, 8, 8, 3))}, [[0, 0]], [0])
+        export_lerobot(buffer, out, fps=1, blank_state=blank_state)
+    (frame,) = pq.read_table(out / "data").to_pylist()
+    assert frame.get("observation.state") == ([0, 0] if blank_state else None)
+    assert ("--blank-state" in caplog.text) != blank_state
+
+
 def test_the_rate_comes_from_the_stamps(make, out):
     buffers = [make("fast"), make("slow")]
     for buffer, period in zip(buffers, (33_400_000, 400_000_000), strict=True):

@@ -141,3 +141,29 @@ def test_a_new_sender_is_a_restart_without_sequence_numbers(old, new):
         arrivals.receive(message, ns(time), publisher, sequence)
     arrivals.flush(ns(200))
     assert [type(each) for each in items[-4:]] == [Message, Start, Message, Message]
+
+
+@pytest.mark.parametrize("late", [["camera"], ["state", "action"], ["state", "action", "camera"]])
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_no_lockstep_step_gets_another_steps_frame_in_an_outage(bench, late, is_lost):
+    observation = {"state": "state", "camera": "camera"}
+    step = {"rate": None, "trigger": "state", "outcome": "before_state"}
+    recording = bench({"observation": observation, "action": "action", "step": step})
+    arrivals, queue = Arrivals(recording.recorder.input, recording.recorder.tally, ns(0.25)), []
+    for n in range(2000):
+        for at, topic in enumerate(("camera", "state", "action")):
+            arrivals.watch(topic, THIS_HOST)
+            sent, is_held = 100 + n / 500 + at / 5000, topic in late and 200 <= n < 1500
+            if not (is_held and is_lost):
+                message = Message(topic, ns(sent), number(n))
+                queue.append((103 if is_held else sent, n + 1, at, message))
+    queue.sort(key=lambda each: each[:3], reverse=True)
+    for now in (99 + poll / 100 for poll in range(700)):
+        while queue and queue[-1][0] <= now:
+            arrived, sequence, _, message = queue.pop()
+            arrivals.receive(message, ns(arrived), None, sequence)
+        arrivals.release(ns(now))
+    rows = recording.rows()
+    assert rows["camera"] == rows["state"] == rows["action"]
+    assert rows["next_camera"] == rows["next_state"] == [n + 1 for n in rows["state"]]
+    assert len(rows["state"]) > 690

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -92,7 +93,7 @@ def soak(rig, steps, chance):
     command = [*COMMAND, "mirror", "--server", f"{rig.namespace}/replay_buffer", "--capacity"]
     command += [str(steps), "--path", mirror := rig.directory / "mirror"]
     follower = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    kills, labelled, sent, mirror_kills = [], {}, 0, 0
+    kills, labelled, sent, mirror_kills, dropped = [], {}, 0, 0, Counter()
     try:
         for first in range(0, steps, EPISODE):
             episode(rig, first)
@@ -108,8 +109,10 @@ def soak(rig, steps, chance):
             if first % 100_000 == 50_000:
                 print(f"{first:,}:", resources(rig.process.pid), now["dropped"], flush=True)
             if 0 < first < 0.6 * steps and chance.random() < 0.005:
+                done = now["steps"] + sum(now["dropped"].values())
+                dropped += now["dropped"]
                 restart(rig)
-                kills.append((now["steps"] - sent + first + EPISODE, first + EPISODE))
+                kills.append((done - sent + first + EPISODE, first + EPISODE))
                 sent = 0
             if chance.random() < 0.01:
                 follower.kill()
@@ -117,6 +120,7 @@ def soak(rig, steps, chance):
                 follower = subprocess.Popen(command, stdout=subprocess.DEVNULL)
                 mirror_kills += 1
         wait_for(lambda: not rig.status()["steps_per_second"], "the last step")
+        dropped += rig.status()["dropped"]
     finally:
         follower.terminate()
         follower.wait()
@@ -132,9 +136,10 @@ def soak(rig, steps, chance):
     assert {take: each["seen"] for take, each in copy.view().takes.labels.items()} == labelled
     missing = np.setdiff1d(np.arange(1, steps + 1), stored)
     in_flight = sum(((missing > low) & (missing <= high)).sum() for low, high in kills)
-    dropped = source.info()["dropped_steps"]
     print(f"{len(stored):,} of {steps:,} steps are stored and right; {len(labelled)} labels")
-    print(f"{in_flight:,} were in flight at {len(kills)} kills; dropped and counted: {dropped}")
+    print(
+        f"{in_flight:,} were in flight at {len(kills)} kills; dropped and counted: {dict(dropped)}"
+    )
     print(f"the mirror was killed {mirror_kills} times; not accounted for:", end=" ")
     print(unexplained := max(len(missing) - in_flight - sum(dropped.values()), 0))
     assert not unexplained, missing

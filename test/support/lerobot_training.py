@@ -49,7 +49,7 @@ def main(trainer, steps=100, *sensors):
                 for _ in range(30):
                     places = chance.uniform(-1, 1, 2) * 0.93 ** np.arange(31)[:, None]
                     buffer.add_episode({sensor: sense(sensor, places)}, -places[:-1], [0] * 30)
-                export_lerobot(buffer, out, Selection(validation=0.2), fps=10, task="centre it")
+                export_lerobot(buffer, out, Selection(validation=0.2), fps=10, blank_state=True)
             for policy, sizes in SMALL.items():
                 options = f"type={policy} device=cpu push_to_hub=false {sizes}"
                 options += " pretrained_backbone_weights=null"

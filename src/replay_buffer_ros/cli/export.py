@@ -11,7 +11,7 @@ from replay_buffer_ros.errors import InvalidInputError
 # The options that only one format takes, under the names of its function's arguments.
 _FORMATS = {
     "parquet": ("decode", "dataset", "partition_by", "append", "ray"),
-    "lerobot": ("fps", "task", "frames", "depth", "resize"),
+    "lerobot": ("fps", "task", "frames", "depth", "resize", "blank_state"),
     "diffusion-policy": (),
     "mcap": (),
 }
@@ -59,6 +59,7 @@ def add_commands(commands: Commands) -> None:
     add("--task", metavar="TEXT", help="for episodes that have no task")
     add("--frames", choices=("video", "lossless"), help="default: video, if PyAV is installed")
     add("--depth", choices=("grey", "exact"), help="default: grey, which LeRobot's policies take")
+    add("--blank-state", action="store_true", default=None, help="zeros, if there are only cameras")
     add("--resize", nargs=2, type=int, metavar=("H", "W"), help="one size for all cameras")
 
 

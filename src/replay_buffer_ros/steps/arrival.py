@@ -167,7 +167,8 @@ class Arrivals:
             if time >= until:
                 break
             item = heapq.heappop(host.waiting)[2]
-            item.time = self._released = max(time, self._released)
+            # What is late gets an instant of its own, or the holes around it would have no width.
+            item.time = self._released = time if time >= self._released else self._released + 1
             self._consumer.feed(item)
         if self._released < until < LAST:
             self._released = until

@@ -1,5 +1,6 @@
 """Put messages and notices on the timeline, and take old ones off it."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -57,6 +58,10 @@ class Intake:
     def _add_reading(self, sensor: Series, stream: Tree | Video, sent: Message) -> None:
         if (message := stream.take(sent)) is None:
             return
+        if self._line.lockstep and sensor.messages:
+            states, previous = self._line.states.keys, sensor.messages[-1]
+            if len(states) - bisect_right(states, previous.key) == 1:
+                message.in_step = previous.in_step + 1
         sensor.add(message)
         # While simulated time stands still, frames would pile up that no step can use.
         messages, makes_steps = sensor.messages, self._line.lockstep and sensor is self._line.states

@@ -1,6 +1,6 @@
 """What the robot saw at an instant."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, takewhile
@@ -19,6 +19,7 @@ from replay_buffer_ros.store import Array, Frame
 
 GAP = "gap"
 STOP = "cut short"  # the reason for a step that a call, or the start or end of listening, cut short
+_IN_STEP = 16
 OLDER_MESSAGES = 64  # searched for joints that the newest message lacks
 
 
@@ -78,6 +79,8 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
         silence = f"{sensor.topic} was silent for {(at.time - newest.time) / 1e9:.2f} s"
         silence = silence if newest.expires is None else f"a transform on {sensor.topic} is too old"
         raise UnusableError(f"{sensor.label}: {silence}", "stale observation")
+    if line.lockstep and sensor.spec.max_age is None and sensor is not line.states:
+        _check_in_step(line, sensor, newest, at.key)
     if not (newest.latched and age == LAST):
         moment.messages.append(newest)
         if line.config.trigger and _trails(line, sensor, newest, floor):
@@ -87,6 +90,18 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
         return each.key > floor and at.time - each.time <= _max_age(line, sensor, until)
 
     return extract(line, sensor, newest, takewhile(is_fresh, recent[1:]))
+
+
+def _check_in_step(line: Timeline, sensor: Values[Reading], newest: Message, state: Key) -> None:
+    """Lockstep has no pace by which a message grows old, so its age is counted in states."""
+    keys = line.states.keys
+    missed = bisect_right(keys, state) - bisect_right(keys, newest.key) > 1
+    if missed and (newest.in_step >= _IN_STEP or sensor.has_hole(newest.time, state[0])):
+        raise UnusableError(
+            f"{sensor.label}: {sensor.topic} has no message for this state; if its last value "
+            "stands until the next, add `max_age: .inf` to it",
+            "stale observation",
+        )
 
 
 def _trails(line: Timeline, sensor: Values[Reading], message: Message, end: Key) -> bool:

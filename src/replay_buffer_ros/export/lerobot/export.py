@@ -36,6 +36,7 @@ def export_lerobot(
     frames: str | None = None,
     depth: str = "grey",
     resize: tuple[int, int] | None = None,
+    blank_state: bool = False,
     overwrite: bool = False,
     progress: bool = False,
 ) -> int:
@@ -47,6 +48,7 @@ def export_lerobot(
         frames: "video" or "lossless". The default is video if PyAV is installed.
         depth: "grey" pictures, or "exact" depth maps, which ACT and diffusion do not take.
         resize: One height and width for all cameras, as diffusion needs.
+        blank_state: Where there are only cameras, add the state of zeros that policies need.
 
     For the other arguments see `export_parquet`.
     """
@@ -62,7 +64,7 @@ def export_lerobot(
         plan = Plan(selection or Selection())
         sources = [source for source in plan.survey(buffers, snapshot) if source.clips]
         rate, schemas = frame_rate(sources, fps), [each.view.schema for each in sources]
-        features = Features(schemas, pictures(schemas[0], resize, depth == "exact"))
+        features = Features(schemas, pictures(schemas[0], resize, depth == "exact"), blank_state)
         videos = [
             key
             for key, (_, picture) in features.pictures.items()

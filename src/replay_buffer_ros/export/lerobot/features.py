@@ -1,5 +1,6 @@
 """The buffer's columns under LeRobot's names, types and shapes."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,12 +16,15 @@ _NARROWEST = 2  # LeRobot loads a vector of one number without its axis, which i
 # LeRobot's learners stop bootstrapping at `next.done`, so a timeout must not set it.
 _RENAMED = {"reward": "next.reward", "terminated": "next.done", "truncated": "next.truncated"}
 _RENAMED |= {name: f"source.{name}" for name in ("id", "buffer", "episode", "step")}
+_log = logging.getLogger(__name__)
 
 
 class Features:
     """LeRobot's policies read `state`, and cameras or else `environment_state`, and no more."""
 
-    def __init__(self, schemas: Sequence[Schema], pictures: Mapping[str, Picture]) -> None:
+    def __init__(
+        self, schemas: Sequence[Schema], pictures: Mapping[str, Picture], blank_state: bool
+    ) -> None:
         observation = schemas[0].observation
         keys = {
             name: f"observation.images.{name.removeprefix('images.')}"
@@ -40,6 +44,9 @@ class Features:
         if not pictures:
             self._joined[_ENVIRONMENT] = [name for name in numeric if name != _STATE] or numeric
         self._joined = {key: names for key, names in self._joined.items() if key not in numeric}
+        if pictures and self._joined.get(_STATE) == [] and not blank_state:
+            del self._joined[_STATE]
+            _log.warning("there is no state, which LeRobot's policies need; see --blank-state")
         self._names = {
             column.replace("/", ".", 1): _agreed_names(schemas, column)
             for column, field in schemas[0].values.items()
