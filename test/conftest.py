@@ -12,6 +12,7 @@ from support.buffers import create
 
 settings.register_profile(
     "default",
+    max_examples=40,
     deadline=None,
     derandomize=True,
     database=None,

@@ -87,7 +87,7 @@ def test_messages_built_from_another_definition_are_never_decoded(rig, ear):
     for message in (item for item in ear.items if type(item) is not Loss):
         with pytest.raises(UnusableError, match="another definition of std_msgs/msg/Float32"):
             _ = message.content
-    assert "build both from the same" in ear.listener.problems([])["x"]
+    assert "build both from the same" in ear.listener.problems()["x"]
 
 
 def test_of_two_types_the_one_that_the_robot_hears_is_recorded(ear, new_node):
@@ -95,11 +95,11 @@ def test_of_two_types_the_one_that_the_robot_hears_is_recorded(ear, new_node):
     ear.until(lambda: ear.topic.inbox.subscription, "the first publisher")
     planner = (node := new_node("planner")).create_publisher(TwistStamped, "x", 10)
     ear.until(lambda: ear.topic.doubt and node.count_subscribers("x"), "the second publisher")
-    assert "only geometry_msgs/msg/Twist is recorded" in ear.listener.problems([])["x"]
+    assert "only geometry_msgs/msg/Twist is recorded" in ear.listener.problems()["x"]
     new_node("base").create_subscription(TwistStamped, "x", print, 10)
     ear.until(lambda: planner.publish(TwistStamped()) or ear.items, "a command")
     assert type(ear.items[0].content) is TwistStamped
-    assert not ear.listener.problems([])
+    assert not ear.listener.problems()
 
 
 def test_a_latched_goal_is_heard_beside_a_volatile_publisher_and_only_once(rig, ear, new_node):
@@ -129,7 +129,7 @@ def test_a_type_that_cannot_be_loaded_counts_as_lost_messages(ear, new_node, mon
     monkeypatch.delattr("std_msgs.msg.Bool")
     ear.until(lambda: ear.items, "the loss")
     assert [type(item) for item in ear.items] == [Loss]
-    assert "source the workspace that has it" in ear.listener.problems([])["x"]
+    assert "source the workspace that has it" in ear.listener.problems()["x"]
 
 
 def test_only_a_namesake_takes_over_from_a_publisher_that_is_still_listed(ear, new_node):

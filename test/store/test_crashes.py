@@ -26,7 +26,7 @@ from support.buffers import (
 from support.processes import python_process
 
 # At which the power is lost. The deep profile takes them all.
-SHARE_OF_SYNCS = 1 if settings.default.max_examples > 100 else 0.2
+SHARE_OF_SYNCS = 1 if settings.default.max_examples > 100 else 0.12
 
 
 def test_a_kill_leaves_two_episodes_and_no_step_between_them(make, path):

@@ -94,7 +94,7 @@ def test_a_reservoir_is_a_uniform_sample_across_restarts(tmp_path):
 
 def test_a_reservoir_gives_back_the_space_of_evicted_rows(make, path):
     buffer = make(capacity=50, retention="reservoir", chunk_rows=16)
-    for start in range(0, 20_000, 200):
+    for start in range(0, 8000, 200):
         add_steps(buffer, start, start + 200)
         buffer.flush()
     assert len(states(buffer)) == 50

@@ -73,21 +73,6 @@ def checked_numbers(path):
     return np.concatenate(found)
 
 
-def restart(rig):
-    """The killed node stays listed for a while, so only new subscriptions count."""
-
-    def listeners():
-        found = map(rig.node.get_subscriptions_info_by_topic, rig.publishers)
-        return [{bytes(each.endpoint_gid) for each in topic} for topic in found]
-
-    killed = listeners()
-    rig.process.kill()
-    rig.process.wait()
-    rig.start(CONFIG)
-    wait_for(lambda: all(map(set.difference, listeners(), killed)), "new subscriptions")
-    rig.wait_until_heard()
-
-
 def soak(rig, steps, chance):
     rig.start(CONFIG).advertise(DEFAULT_TOPICS | {"camera": CompressedImage})
     command = [*COMMAND, "mirror", "--server", f"{rig.namespace}/replay_buffer", "--capacity"]
@@ -111,7 +96,9 @@ def soak(rig, steps, chance):
             if 0 < first < 0.6 * steps and chance.random() < 0.005:
                 done = now["steps"] + sum(now["dropped"].values())
                 dropped += now["dropped"]
-                restart(rig)
+                rig.process.kill()
+                rig.process.wait()
+                rig.start(CONFIG).wait_until_heard()
                 kills.append((done - sent + first + EPISODE, first + EPISODE))
                 sent = 0
             if chance.random() < 0.01:

@@ -48,7 +48,7 @@ class Rig:
         self.runtime = Runtime("robot", namespace=self.namespace)
         self.node = self.runtime.node
         self.caller = Caller("replay_buffer", self.namespace)
-        self.publishers, self.clients, self.process = {}, [], None
+        self.publishers, self.clients, self.process, self._killed = {}, [], None, set()
 
     def start(self, config=None, *ros_args):
         arguments = ["--path", self.path]
@@ -57,7 +57,12 @@ class Rig:
             arguments += ["--config", self.directory / "config.yaml"]
         return self.launch(*arguments, "--ros-args", *ros_args)
 
+    def _listeners(self):
+        found = map(self.node.get_subscriptions_info_by_topic, self.publishers)
+        return [{bytes(each.endpoint_gid) for each in topic} for topic in found]
+
     def launch(self, *arguments):
+        self._killed = set().union(*self._listeners())  # they stay listed for a while
         with (self.directory / "log").open("w") as log:
             self.process = subprocess.Popen(
                 [*COMMAND, "record", *arguments, "-r", f"__ns:={self.namespace}"],
@@ -92,6 +97,8 @@ class Rig:
             lambda: all(p.get_subscription_count() for p in self.publishers.values()),
             "subscriptions",
         )
+        if self._killed:
+            wait_for(lambda: all(each - self._killed for each in self._listeners()), "the new node")
         self.status()  # a round trip, by which the node has matched our publishers too
 
     def publish(self, topic, value):
