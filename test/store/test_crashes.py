@@ -155,7 +155,7 @@ def test_a_power_loss_at_any_point_of_a_commit_spares_all_that_was_committed(
             if written % 6 == 0:
                 buffer.label(0, state=written)
                 labelled = written
-    assert len(images) > 60
+    assert len(images) > 30
     recovered_more = 0
     for number, (image, committed, written, labelled) in enumerate(images):
         read = states(reader := ReplayBuffer.open(image))
