@@ -27,7 +27,7 @@ def test_lockstep_steps_are_all_right_and_teach_a_good_policy(path):
     steps = 20_000 if os.environ.get("SLOW_TESTS") else 6000
     demo = run_cli("demo", "--path", path, "--steps", steps, "--rate", 0, "--seed", 0)
     assert demo.returncode == 0, demo.stderr
-    assert "nothing publishes" not in demo.stderr
+    assert "has gone" not in demo.stderr
     assert float(re.findall(r"greedy value (\S+)", demo.stderr)[-1]) >= -3.5
     assert "^ X X X X X X G" in demo.stdout
     assert "replay-buffer export" in demo.stdout.splitlines()[-1]

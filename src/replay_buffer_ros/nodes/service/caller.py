@@ -15,6 +15,8 @@ from replay_buffer_ros.errors import InvalidInputError, ServiceTimeoutError
 from replay_buffer_ros.nodes.compat.direct import Requester
 from replay_buffer_ros.nodes.runtime import Runtime, service_qos
 
+# A service may learn of a new client only after its request, and then the reply is lost.
+_MATCHING_S = 0.7
 _FIRST_RETRY_S = 1.0
 _SLOW_BYTES_PER_S = 20e6  # a reply that is merely large must not be asked for again
 
@@ -50,6 +52,7 @@ class Caller:
         with self._lock:
             if self._closed:
                 raise InvalidInputError("this client is closed")
+            is_new = name not in self._requesters
             if (requester := self._requesters.get(name)) is None:
                 node = self._runtime.node
                 try:
@@ -64,6 +67,8 @@ class Caller:
                 if not client.service_is_ready():
                     time.sleep(min(0.01, left))
                     continue
+                if is_new and patience == math.inf:
+                    time.sleep(min(_MATCHING_S, left))
                 if (reply := requester.call(request, min(patience, left), attempts)) is not None:
                     return reply
                 patience *= 2
