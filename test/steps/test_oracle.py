@@ -12,7 +12,7 @@ from oracle.rules import RULES
 from oracle.strategies import RARE_ROBOTS, arms, environments
 
 
-@settings(max_examples=4 * settings().max_examples)
+@settings(max_examples=6 * settings().max_examples)
 @given(environments())
 def test_environments(robot):
     check(robot)
