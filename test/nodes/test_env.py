@@ -291,3 +291,27 @@ def test_an_operator_judges_takes_and_an_outage_loses_nothing(rig, open_env, tmp
             env.close()
     (rescued,) = tmp_path.glob("unsent-*.zarr")
     assert stored(ReplayBuffer.open(rescued))["reward"].tolist() == steps
+
+
+def test_a_discard_that_the_recorder_never_got_is_named_on_close(rig, open_env):
+    rig.start(CONFIG)
+    with running(rig.namespace):
+        env = open_env(CONFIG, record=True, namespace=rig.namespace)
+        env.reset()
+        env.step([0, 0])
+        wait_for(lambda: not env._courier._waiting, "the step to be stored")
+        rig.stop()
+        env._calls._call("discard", "")
+        env._timeout = 0
+        with pytest.raises(ServiceTimeoutError, match="labels {'discard': True}"):
+            env.close()
+
+
+def test_a_reset_stops_the_robot_even_if_it_raises(open_env, robot, monkeypatch):
+    with open_env() as env:
+        env.reset()
+        env.step([0.5, 0])
+        monkeypatch.setattr(env, "_check_usable", lambda: 1 / 0)  # as after a long outage
+        with pytest.raises(ZeroDivisionError):
+            env.reset()
+        assert_sent(robot, (0.5, 0), (0, 0))

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from replay_buffer_ros.errors import InvalidInputError
-from replay_buffer_ros.sampling.gather.addresses import address_table
+from replay_buffer_ros.sampling.gather.addresses import address_table, column_numbers, copy_column
 from replay_buffer_ros.sampling.options import Options
 from replay_buffer_ros.sampling.select.episodes import WholeEpisodes
 from replay_buffer_ros.store import (
@@ -33,7 +33,7 @@ class SampledBuffer:
         """`schema` is that of the batches. For one that is absent, any buffer stands in."""
         self.buffer, self.schema, self.is_absent = buffer, schema, is_absent
         self.tag = number << BUFFER_SHIFT
-        self._options = options
+        self._options, self._numbers = options, column_numbers(schema)
         self.where = options.where_of(number)
         self._filter = Filter(_NOTHING if is_absent else self.where)
         self._warned = False
@@ -102,6 +102,16 @@ class SampledBuffer:
     def ids(self, rows: Rows) -> Rows:
         return self.view.facts.ids(rows) | self.tag
 
+    def read(self, column: str, rows: Rows) -> Array:
+        """As `View.read`, but several times quicker for the scattered rows of a batch."""
+        if column in self.view.schema.encoded:
+            return self.view.read(column, rows)
+        field = self.view.schema.columns[column]
+        values = np.empty((len(rows), *field.shape), field.dtype)
+        out = values.reshape(-1).view(np.uint8)
+        copy_column(self.addresses, self._numbers[column], field.nbytes, rows, out)
+        return values
+
     def is_transition(self, rows: Rows) -> Array:
-        steps: Array = self.view.read("step", rows)
+        steps: Array = self.read("step", rows)
         return steps > 0

@@ -17,5 +17,7 @@ def warm_up() -> None:
     ):
         buffer.add_episode({"x": np.zeros(3), "y": np.zeros((3, 1, 1))}, np.zeros(2), np.zeros(2))
         for prioritized in (False, True):
-            sampler = Sampler([buffer, buffer], n_step=2, prioritized=prioritized)
+            sampler = Sampler(
+                [buffer, buffer], n_step=2, prioritized=prioritized, columns=["events"]
+            )
             sampler.update_priorities(sampler.sample(2)["id"], np.ones(2))

@@ -1,11 +1,11 @@
 """Provenance and labels as the values of rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from replay_buffer_ros.store.format.field import Rows
+from replay_buffer_ros.store.format.field import Array, Rows
 from replay_buffer_ros.store.view import View
 
 PROVENANCE, LABEL = "provenance.", "label."
@@ -28,12 +28,16 @@ class Key(NamedTuple):
 class Described:
     """The distinct pairs of provenance and labels among some rows, and each row's `index`."""
 
-    def __init__(self, view: View, rows: Rows) -> None:
-        records = view.read("provenance", rows).astype(np.int64)
-        labels = view.takes.labels
-        takes = view.takes.of(view.read("episode", rows)) if labels else np.zeros_like(records)
-        used, ranks = np.unique(takes, return_inverse=True)
-        pairs, self.index = np.unique(ranks << 32 | records, return_inverse=True)
+    def __init__(
+        self, view: View, rows: Rows, read: Callable[[str, Rows], Array] | None = None
+    ) -> None:
+        """`read` may stand in for the view's."""
+        read, labels = read or view.read, view.takes.labels
+        keys, used = read("provenance", rows).astype(np.int64), np.zeros(1, np.int64)
+        if labels:
+            used, ranks = np.unique(view.takes.of(read("episode", rows)), return_inverse=True)
+            keys |= ranks << 32
+        pairs, self.index = np.unique(keys, return_inverse=True)
         self._pairs: list[tuple[Mapping[str, Any], Mapping[str, Any]]] = [
             (view.facts.provenance_record(pair & 0xFFFFFFFF).values, labels.get(take, {}))
             for pair, take in zip(pairs.tolist(), used[pairs >> 32].tolist(), strict=True)

@@ -39,7 +39,7 @@ class Log:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._manifest_path = str(root / metadata.NAME)
+        self._manifest_path = bytes(root / metadata.NAME)
         self.manifest = read_manifest(root)
         self.schema = self.manifest.schema
         self.tables = Tables.at(root, self.manifest)
@@ -187,11 +187,12 @@ class Log:
                 if self.end < record["at"]:
                     return
                 self.accept(record, position)
-        self._take_rows(limit)
+        if limit > self.end:
+            self._take_rows(limit)
 
     def _written_end(self) -> int:
         column, end = self.tables.ring.columns["valid"], self.end
-        while column.reachable_end(end, end + 1) > end and column.mapped.item(end):
+        while column.is_set(end):
             rest = column.mapped.read(end, (end | (column.chunk_rows - 1)) + 1)
             unwritten = int(rest.argmin())
             if not rest[unwritten]:

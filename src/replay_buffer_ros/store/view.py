@@ -204,7 +204,9 @@ class View:
 
     def events(self, rows: Rows) -> Array:
         """Event bits, including marks by hand."""
-        events = self.read("events", rows)
+        return self.with_marks(self.read("events", rows), rows)
+
+    def with_marks(self, events: Array, rows: Rows) -> Array:
         marked, bits = self.facts.marks.rows, self.facts.marks.bits
         if len(marked):
             at, stop = marked.searchsorted(rows), marked.searchsorted(rows, "right")

@@ -5,8 +5,8 @@ A *place* is a row of the ring's arrays, or the complement (~) of a position in 
 
 import numpy as np
 
-from replay_buffer_ros.sampling.native import inline, load_int64
-from replay_buffer_ros.store import Array, Placement, Schema
+from replay_buffer_ros.sampling.native import copy_bytes, inline, kernel, load_int64, prefetch
+from replay_buffer_ros.store import Array, Placement, Rows, Schema
 
 _STORED_FROM, _RARE_FIRST, _RARE_END, _HEADER = range(4)
 _ENTRY = 3  # for each column and region: the shift, a value's bytes, and where its chunks are
@@ -70,3 +70,14 @@ def neighbour(table: Array, row: int, place: int, other: int) -> int:
     position = ~place + other - row if place < 0 else table[_RARE_END] - table[_STORED_FROM] + other
     # Only damage to the `row` array could lead outside, and that must not crash a recorder.
     return int(~min(max(position, table[_RARE_FIRST]), table[_RARE_END] - 1))
+
+
+@kernel
+def copy_column(table: Array, column: int, size: int, rows: Rows, out: Array) -> None:
+    """Fill the bytes of `out` with the values at kept rows, in any order."""
+    sources = np.empty(len(rows), np.int64)
+    for i in range(len(rows)):
+        sources[i] = address(table, column, locate(table, rows[i]))
+        prefetch(sources[i])
+    for i in range(len(rows)):
+        copy_bytes(np.int64(out.ctypes.data) + i * size, sources[i], size)

@@ -55,12 +55,14 @@ class Annotations:
                 for view, mine in zip(views, owned, strict=True):
                     columns[name][mine] = view.incidents.runs.contains(rows[mine])
             else:
-                table, index = self._provenance_column(name, views).values(views, owned, rows)
+                table, index = self._provenance_column(name, views).values(
+                    self._sources, owned, rows
+                )
                 _check_room(room := room - len(ids) * table.itemsize, max_bytes)
                 columns[name] = table[index]
-        for view, mine in zip(views, owned, strict=True) if events else ():
-            bits = _events_between(view, rows[mine], lasts[mine])
-            for bit, event in enumerate(view.facts.events):
+        for source, mine in zip(self._sources, owned, strict=True) if events else ():
+            bits = _events_between(source, rows[mine], lasts[mine])
+            for bit, event in enumerate(source.view.facts.events):
                 if event in events:
                     events[event][mine] = bits >> bit & 1
         return columns
@@ -83,10 +85,11 @@ def _check_room(room: int, max_bytes: int) -> None:
         raise InvalidInputError(f"the requested columns are over the limit of {max_bytes:,} bytes")
 
 
-def _events_between(view: View, rows: Rows, lasts: Rows) -> Array:
+def _events_between(source: SampledBuffer, rows: Rows, lasts: Rows) -> Array:
     """Windows may overlap, so each row is read once."""
+    view = source.view
     if (rows == lasts).all():
-        return view.events(rows)
+        return view.with_marks(source.read("events", rows), rows)
     bits = np.zeros(len(rows), np.uint32)
     for block in Runs.of(rows, lasts + 1).blocks(1 << 20):
         events = view.events(block)

@@ -1,6 +1,7 @@
 """Turn a selection into arrays: transitions, sequences or episodes, with goals for hindsight."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +23,7 @@ from replay_buffer_ros.sampling.transforms.windows import extents
 from replay_buffer_ros.store import BUFFER_SHIFT, ROW_MASK, Array, Rows, Schema
 
 type Batch = dict[str, Array]
+type _Share = tuple[SampledBuffer, Rows, Rows, Rows, int]  # ids, limits, moves and first sample
 
 MAX_BATCH_BYTES = 2_000_000_000  # NumPy's records end at 2 GiB
 _NO_HORIZON = 1 << 40
@@ -47,6 +49,8 @@ class Gatherer:
         self._needs_limits = self._horizon > 1 or self._stack > 1
         self._moves_images = bool(options.random_shift or options.random_crop)
         self._has_axes = bool(options.sequence_length or options.episodes or options.relabel)
+        self._gamma = options.gamma
+        self._needs_random = bool(options.hindsight) or self._moves_images
         self._repeat_edges = options.padding == "edge"
         self._paging = Paging(sources)
         if options.hindsight:
@@ -65,7 +69,7 @@ class Gatherer:
         ids, options = selection.ids, self._options
         batch: Batch = {"id": ids}
         moves = NO_MOVES
-        if options.hindsight or self._moves_images:
+        if self._needs_random:
             random = np.random.default_rng(selection.seed)
             moves = random.integers(1 << 40, size=(len(ids), 2, 2))
         if self._has_axes:
@@ -86,25 +90,12 @@ class Gatherer:
                 longest = (limits[1] - (flat & ROW_MASK))[flat >= 0].max() + 1
                 self._check_scratch(len(flat), min(self._n_step, int(longest)), max_bytes)
         out = allocator.get()(nbytes)
-
-        def fill(share: tuple[SampledBuffer, Rows, Rows, Rows, int]) -> None:
-            source, its_ids, its_limits, its_moves, first = share
-            if source.view.unchecked.rows:
-                source.view.check(its_ids[its_ids >= 0] & ROW_MASK, self._stack, self._horizon)
-            gather(
-                source.addresses, source.view.end, source.view.growing, tasks, outcome_offsets,
-                self._n_step, options.gamma, self._schema.has_reward, self._repeat_edges,
-                self._paging.from_disk, its_ids, its_limits, its_moves, first, out,
-            )  # fmt: skip
-
         self._paging.start_batch()
         if nbytes < 2 * SHARE_BYTES and len(self._sources) == 1:
-            fill((self._sources[0], flat, limits, moves, 0))
+            self._fill(tasks, outcome_offsets, out, (self._sources[0], flat, limits, moves, 0))
         else:
-            shares = [
-                (source, flat[part], limits[:, part].copy(), moves[part], part.start)
-                for source, part in self._parts(flat, shares_of(len(flat), nbytes))
-            ]
+            shares = self._shares(flat, limits, moves, nbytes)
+            fill = partial(self._fill, tasks, outcome_offsets, out)
             on_all_cores(fill, shares, alone=nbytes < 2 * SHARE_BYTES)
         self._paging.end_batch()
         arrays = np.ndarray((), record, out)
@@ -121,6 +112,22 @@ class Gatherer:
                 batch[key] = column.reshape(leading)
         batch["weight"] = selection.weights
         return batch
+
+    def _shares(self, ids: Rows, limits: Rows, moves: Rows, nbytes: int) -> list[_Share]:
+        return [
+            (source, ids[part], limits[:, part].copy(), moves[part], part.start)
+            for source, part in self._parts(ids, shares_of(len(ids), nbytes))
+        ]
+
+    def _fill(self, tasks: Rows, outcome_offsets: Rows, out: Array, share: _Share) -> None:
+        source, ids, limits, moves, first = share
+        if (view := source.view).unchecked.rows:
+            view.check(ids[ids >= 0] & ROW_MASK, self._stack, self._horizon)
+        gather(
+            source.addresses, view.end, view.growing, tasks, outcome_offsets, self._n_step,
+            self._gamma, self._schema.has_reward, self._repeat_edges, self._paging.from_disk,
+            ids, limits, moves, first, out,
+        )  # fmt: skip
 
     def _check(self, ids: Rows, rows: Rows, after: int) -> None:
         if any(source.view.unchecked.rows for source in self._sources):
@@ -174,7 +181,7 @@ class Gatherer:
         rows = random.integers(earliest[options.hindsight or ""], high, endpoint=True)
         column = f"observation/{options.achieved}"
         self._check(ids, rows, 0)
-        goals = [source.view.read(column, rows[part]) for source, part in self._parts(ids)]
+        goals = [source.read(column, rows[part]) for source, part in self._parts(ids)]
         return {
             "hindsight_goal": np.concatenate(goals),
             "relabelled": random.random(len(ids)) < options.hindsight_ratio,

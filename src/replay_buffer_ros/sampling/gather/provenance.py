@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from replay_buffer_ros.sampling.source import SampledBuffer
 from replay_buffer_ros.store import Array, Described, Key, Rows, View, exact_type, kind_of
 
 
@@ -17,13 +18,15 @@ class ValueColumn:
         self._provenance: set[str] = set()  # the kinds of value
         self._labels: set[str] = set()
 
-    def values(self, views: Sequence[View], owned: list[Array], rows: Rows) -> tuple[Array, Rows]:
+    def values(
+        self, sources: Sequence[SampledBuffer], owned: list[Array], rows: Rows
+    ) -> tuple[Array, Rows]:
         """Return the values in use, with that of padding first, and the index of each row's."""
         values: list[Any] = []
         index = np.zeros(len(rows), np.int64)
-        for number, (view, mine) in enumerate(zip(views, owned, strict=True)):
-            self._follow(number, view)
-            described = Described(view, rows[mine])
+        for number, (source, mine) in enumerate(zip(sources, owned, strict=True)):
+            self._follow(number, source.view)
+            described = Described(source.view, rows[mine], source.read)
             index[mine] = 1 + len(values) + described.index
             values += described.values(self._key)
         kinds = self._provenance | self._labels | ({"none"} if self._labels else set())

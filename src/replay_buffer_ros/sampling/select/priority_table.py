@@ -202,20 +202,16 @@ def _four(values: Array, first: int) -> float:
 
 
 @inline
-def _halve(at: int, target: float, left: float, width: int) -> tuple[int, float]:
-    right = target >= left
-    return at + width * right, target - left * right  # a branch would be mispredicted
-
-
-@inline
 def _choose_child(values: Array, at: int, target: float) -> tuple[int, float]:
     """Of the eight from `at` on, return the one whose share holds `target`, and the rest."""
-    at, target = _halve(at, target, _four(values, at), 4)
-    at, target = _halve(at, target, _two(values, at), 2)
-    at, target = _halve(at, target, _one(values, at), 1)
-    while _one(values, at) == 0:  # rounding has pushed the target past the sum
-        at, target = at - 1, np.inf
-    return at, target
+    chosen, total, passed = at, 0.0, 0.0
+    for child in range(_FANOUT - 1):  # without a branch, which would be mispredicted
+        total += _one(values, at + child)
+        chosen += total <= target
+        passed = max(passed, total * (total <= target))
+    while _one(values, chosen) == 0:  # rounding has pushed the target past the sum
+        chosen, passed = chosen - 1, -np.inf
+    return chosen, target - passed
 
 
 @kernel

@@ -243,10 +243,7 @@ class Journal:
             yield record, position
 
     def has_unread(self) -> bool:
-        end = self.end
-        if end >> self._column.mapped.shift not in self._column.mapped.chunks:
-            return self.table.reachable_end(end, end + 1) > end
-        return bool(self._column.mapped.item(end))
+        return self._column.is_set(self.end)
 
     def _unread_bytes(self) -> bytes:
         parts, position, size = [], self.end, self._column.chunk_rows

@@ -160,6 +160,13 @@ class Column:
                 return max(first, start)
         return end
 
+    def is_set(self, position: int) -> bool:
+        """Whether a value past the commit is there and not zero. Readers ask for every batch."""
+        mapped = self.mapped
+        if (chunk := mapped.chunks.get(position >> mapped.shift)) is not None:
+            return bool(chunk.item(position & (self.chunk_rows - 1)))
+        return self.reachable_end(position, position + 1) > position and self.is_set(position)
+
     def unmap_outside(self, first: int, end: int) -> None:
         wanted = self.mapped.numbers(first, end)
         chunks = {n: chunk for n, chunk in self.mapped.chunks.items() if n in wanted}
