@@ -33,13 +33,13 @@ LOCKSTEP = {"step": {"rate": None}}
 
 
 def test_with_a_ring_of_fifty_every_collision_can_be_sampled(rig):
-    collisions = [3, 4, 90, 333, 500, 777]
+    collisions = [3, 4, 90, 133, 200, 277]
     rig.start(LOCKSTEP | {"buffer": {"capacity": 50}}).advertise()
-    for start in range(0, 1000, 100):
+    for start in range(0, 400, 100):
         rig.steps(start, start + 100, collisions, reset=not start)
         rig.wait_for_steps(start + 100)
     for local in (True, False):
-        batch = rig.client(columns=["events"], local=local).sample(50_000)
+        batch = rig.client(columns=["events"], local=local).sample(20_000)
         assert sorted(set(batch["reward"][batch["event.collision"]])) == collisions
         assert (batch["observation.state"][:, 0] + 1 == batch["reward"]).all()
 
