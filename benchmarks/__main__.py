@@ -20,6 +20,7 @@ GROUPS = (
     "service",
     "adapters",
     "files",
+    "exports",
     "wide",
     "scale",
 )
