@@ -4,7 +4,7 @@ import pytest
 
 from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
-from replay_buffer_ros.steps.items import Start
+from replay_buffer_ros.steps.items import Loss, Start
 
 from support.messages import ns, number, vector
 
@@ -167,3 +167,28 @@ def test_no_lockstep_step_gets_another_steps_frame_in_an_outage(bench, late, is_
     assert rows["camera"] == rows["state"] == rows["action"]
     assert rows["next_camera"] == rows["next_state"] == [n + 1 for n in rows["state"]]
     assert len(rows["state"]) > 690
+
+
+def test_a_lost_frame_is_not_replaced_by_the_step_befores(bench):
+    config = {"observation": {"state": "state", "camera": "camera"}, "action": "action"}
+    sent = [
+        (100 + n / 10 + at / 5000, topic, number(n))
+        for n in range(40)
+        for at, topic in enumerate(("camera", "state", "action"))
+    ]
+    sent[3 * 25] = Loss("camera", ns(102.41))
+    rows = bench(config | {"step": {"trigger": "state"}}).play(sent, in_order=True).rows()
+    assert rows["camera"] == rows["state"] == [*range(24), *range(26, 39)]
+    assert rows["next_camera"] == rows["next_state"]
+
+
+def test_lockstep_rewards_are_not_summed_while_the_answers_go_unheard(bench):
+    sent = [
+        (100 + n / 300 + at / 5000, topic, number(n))
+        for n in range(200)
+        for at, topic in enumerate(("reward", "state", "action"))
+        if topic != "action" or not 100 <= n < 150
+    ]
+    rows = bench({"step": {"rate": None}}).play(sent).rows()
+    assert rows["reward"] == rows["next_state"]
+    assert len(rows["reward"]) > 140

@@ -85,6 +85,8 @@ def check_timing(
 
 def check_order(line: Timeline, outcome: Outcome, end: Boundary, heard: list[Message]) -> None:
     """In lockstep, a quick policy may answer a state before that state's outcomes are out."""
+    if line.lockstep and _runs_on_unanswered(line, outcome, end, heard):
+        raise AmbiguousError(outcome.label, order_advice(outcome))
     if heard and heard[0].key >= end.key:
         return
     dense = comes_with_each_state(line, outcome, end.key)
@@ -105,6 +107,16 @@ def check_order(line: Timeline, outcome: Outcome, end: Boundary, heard: list[Mes
     behind = dense and 0 in counts and max(accumulate(1 - each for each in reversed(counts))) > 0
     if early or behind:
         raise AmbiguousError(outcome.label, order_advice(outcome))
+
+
+def _runs_on_unanswered(
+    line: Timeline, outcome: Outcome, end: Boundary, heard: list[Message]
+) -> bool:
+    """If the answer is lost, or two more states come without one, reports may be about any."""
+    following, until = line.states.after(end.key), cut(line, outcome, end)
+    second = following and line.states.after(following.key)
+    is_open = (second and until == second.just_before) or line.commands.has_hole(end.time, until[0])
+    return is_open and any(each.key > end.key and each.payload is not False for each in heard)
 
 
 def check_count(

@@ -79,6 +79,8 @@ def _read(line: Timeline, sensor: Values[Reading], moment: Moment) -> Array:
         silence = f"{sensor.topic} was silent for {(at.time - newest.time) / 1e9:.2f} s"
         silence = silence if newest.expires is None else f"a transform on {sensor.topic} is too old"
         raise UnusableError(f"{sensor.label}: {silence}", "stale observation")
+    if at.time - newest.time > 3 * line.period // 4 and sensor.has_hole(newest.time, at.time):
+        raise UnusableError(f"{sensor.label}: {sensor.topic} lost messages", "lost message")
     if line.lockstep and sensor.spec.max_age is None and sensor is not line.states:
         _check_in_step(line, sensor, newest, at.key)
     if not (newest.latched and age == LAST):
