@@ -1,28 +1,21 @@
 """The manual's snippets, configs, commands and links."""
 
 import re
-import shlex
+import shutil
 
+import numpy as np
 import pytest
 
+from replay_buffer_ros import ReplayBuffer
 from replay_buffer_ros.cli.main import build_parser, main
 from replay_buffer_ros.config.loader import load_config
 
 from support.buffers import add_steps
+from support.manual import blocks, commands
 from support.messages import build, write_bag
 from support.processes import PROJECT_ROOT
 
 PAGES = [*PROJECT_ROOT.glob("*.md"), *PROJECT_ROOT.glob("docs/*.md")]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (PROJECT_ROOT / page).read_text(), re.M | re.S)
-
-
-def commands(page):
-    lines = "".join(blocks(page, "(?:sh|bash)")).replace("\\\n", "").splitlines()
-    own = [line.partition("--ros-args")[0] for line in lines if line.startswith("replay-buffer ")]
-    return [shlex.split(line, comments=True)[1:] for line in own]
 
 
 @pytest.mark.parametrize("pages", [["README.md"], ["docs/sampling.md", "docs/format.md"]], ids=str)
@@ -57,7 +50,7 @@ def test_export_and_adapter_snippets_run(
     assert (tmp_path / result).exists()
 
 
-def test_the_robot_guide_from_a_bag_to_an_export(tmp_path, monkeypatch):
+def test_the_guides_from_a_bag_to_each_export(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     kinds = {"/odom": "nav_msgs/Odometry", "/cmd_vel": "geometry_msgs/Twist"}
     write_bag(
@@ -66,7 +59,15 @@ def test_the_robot_guide_from_a_bag_to_an_export(tmp_path, monkeypatch):
     )
     for command in commands("docs/bags.md") + commands("docs/robot.md"):
         assert command[0] in ("record", "status") or main(command) == 0, command
-    assert (tmp_path / "week-1.parquet").exists()
+    shutil.copytree("my_bag", "old_bag")
+    with ReplayBuffer.open("robot.zarr", "a") as buffer:
+        buffer.start_episode(state := {"odom": np.zeros(buffer.schema.observation["odom"].shape)})
+        buffer.add([0, 0], None, state, events=["collision"])
+    shutil.copytree("robot.zarr", "arm.zarr")
+    for command in commands("README.md") + commands("docs/export.md"):
+        assert command[0] == "status" or main(command) == 0, command
+    made = ("week-1.parquet", "robot-dataset/meta", "report.html", "arm/meta", "collisions.mcap")
+    assert [name for name in made if not (tmp_path / name).exists()] == []
 
 
 def test_configs_load_and_commands_parse(tmp_path):
