@@ -70,6 +70,9 @@ def test_joints_in_another_order_are_never_mixed(tmp_path):
     paths = [
         record(tmp_path / order, q={"topic": "q", "joints": list(order)}) for order in ("ab", "ba")
     ]
+    paths.insert(0, tmp_path / "plain")
+    with ReplayBuffer.create(paths[0], {"q": ("f8", (2,))}, ("f8", (2,)), reward=False) as unnamed:
+        unnamed.add_episode({"q": np.zeros((2, 2))}, np.zeros((1, 2)), None)
     with pytest.raises(InvalidInputError, match="list `joints` or `fields` alike"):
         export_parquet(paths, tmp_path / "out")
     with pytest.raises(InvalidInputError, match="list `joints` or `fields` alike"):

@@ -167,16 +167,24 @@ def test_an_end_from_the_robot_terminates(open_env, robot):
         assert outcome[2:4] == (True, False)
 
 
-def test_nothing_is_sent_after_an_end_that_came_while_the_policy_was_thinking(open_env, robot):
+@pytest.mark.parametrize("case", ["between steps", "and a pause", "before the first step"])
+def test_nothing_is_sent_after_an_end_that_came_while_the_policy_was_thinking(
+    open_env, robot, case
+):
     with open_env() as env:
         env.reset()
         wait_for(robot.out["terminated"].get_subscription_count, "the subscription")
-        env.step([0.5, 0])
+        if has_moved := case != "before the first step":
+            env.step([0.5, 0])
         robot.out["terminated"].publish(Bool(data=True))
-        wait_for(env._steps.has_ended, "the end to arrive")
-        *_, terminated, _, info = env.step([1, 1])
-        assert (terminated, info["action"].tolist()) == (True, [0.5, 0])
-    assert_sent(robot, (0.5, 0), (0, 0))
+        wait_for(env._steps.reported_end, "the end to arrive")
+        if case == "and a pause":
+            assert env._calls._call("pause", "").result(30) == "paused"
+            assert_sent(robot, (0.5, 0), (0, 0))
+        *_, terminated, truncated, info = env.step([1, 1])
+        assert (terminated, truncated) == (has_moved, not has_moved)
+        assert not has_moved or info["action"].tolist() == [0.5, 0]
+    assert_sent(robot, *[(0.5, 0), (0, 0)] * has_moved)
 
 
 def test_a_pause_stops_the_robot_at_once_and_holds_through_a_reset(open_env, robot, namespace):

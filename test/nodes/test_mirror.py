@@ -41,9 +41,10 @@ def test_a_mirror_gives_the_sources_batches_and_outlives_it(rig, tmp_path):
     done = run_cli(*once, tmp_path / "copy")
     assert json.loads(done.stdout.splitlines()[-1])["steps"] == 3000
     assert states(ReplayBuffer.open(tmp_path / "copy")) == [*range(1, 3001)]
-    stranger = rig.client(mirror=tmp_path / "copy")
-    with pytest.raises(InvalidInputError, match="another buffer"):
-        wait_for(lambda: not stranger.sample(1), "the refusal")
+    for directory, buffer in (("copy", "live"), ("mirror", "demos")):  # free, and in use
+        stranger = rig.client(mirror=tmp_path / directory, buffers=[buffer])
+        with pytest.raises(InvalidInputError, match="another buffer"):
+            wait_for(lambda each=stranger: not each.sample(1), "the refusal")
 
     rig.process.kill()
     rig.process.wait()

@@ -231,3 +231,14 @@ def test_a_beam_without_a_return_leaves_the_others_in_the_statistics(path):
     assert {name: values.tolist() for name, values in found.items()} == {
         "mean": [2, 6, 0], "std": [1, 2, 0], "min": [1, 4, 0], "max": [3, 8, 0]
     }  # fmt: skip
+
+
+def test_statistics_take_in_steps_that_are_labelled_afterwards(make):
+    buffer = make()
+    sampler = Sampler(buffer, normalize=True, where={"label.success": True})
+    for take, first in enumerate((0, 1000, 2000)):
+        add_steps(buffer, first, first + 10)
+        sampler.statistics()
+        buffer.label(take, success=take != 1)
+    assert sampler.statistics()["observation.x"]["mean"] == pytest.approx(1004.5)
+    assert np.abs(sampler.sample(99)["observation.x"]) == pytest.approx(1, abs=0.01)

@@ -43,3 +43,33 @@ def test_a_step_is_an_intervention_if_its_action_was_the_persons(was_helped, sen
     feed(100, "x", number(1))
     step = steps.finish(steps.now(), [])
     assert (step.problem, "intervention" in step.events) == (None, is_helped)
+
+
+@pytest.mark.parametrize("episode", [{}, {"reset_service": "reset"}])
+@pytest.mark.parametrize(
+    ("was_helped", "after"),
+    [(False, ("human", flag(True))), (True, ("human", flag(False))), (False, ("cmd", number(0)))],
+)
+def test_an_end_between_steps_gets_the_command_and_the_control_that_led_to_it(
+    episode, was_helped, after
+):
+    config = CONFIG | {"episode": {"terminated": "done", **episode}}
+    steps = DrivenSteps(Config.model_validate(config), Tally(print))
+
+    def feed(ms, topic, content):
+        steps.feed(Message(topic, ns(100 + ms / 1000), content))
+
+    feed(-5, "human", flag(was_helped))
+    feed(0, "x", number(0))
+    steps.begin()
+    steps.command([number(1)])
+    feed(5, "cmd", number(7))
+    for ms in range(10, 101, 10):
+        feed(ms, "x", number(ms))
+    steps.finish(steps.now(), [])
+    for each in ((110, "x", number(110)), (111, "done", flag(True)), (125, *after)):
+        feed(*each)
+    steps.let_stand(steps.reported_end())
+    last = steps.finish(steps.now(), [])
+    assert (last.problem, [*last.ends], last.action.tolist()) == (None, ["terminated"], [7])
+    assert ("intervention" in last.events) == was_helped

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -239,3 +240,29 @@ def test_no_path_comes_from_the_network(make, mirror):
     with pytest.raises(InvalidInputError, match="must start with a letter"):
         mirror.store(piece.to_bytes())
     assert not mirror.root.exists()
+
+
+def test_a_snapshot_is_not_taken_for_a_rollback_of_its_buffer(make, tmp_path):
+    add_steps(source := make(), 0, 10)
+    source.snapshot("early")
+    add_steps(source, 10, 20)
+    with closing(Mirror(tmp_path / "mirror")) as mirror:
+        catch_up(source, mirror)
+        with pytest.raises(InvalidInputError, match="another buffer or snapshot"):
+            catch_up(ReplayBuffer.open(source.path, snapshot="early"), mirror)
+    assert states(ReplayBuffer.open(mirror.root)) == [*range(1, 21)]
+
+
+def test_a_running_mirror_ends_the_last_episode_when_its_source_is_closed(make, path, tmp_path):
+    add_steps(source := make(), 0, 3)
+    with closing(Mirror(tmp_path / "mirror")) as mirror:
+        catch_up(source, mirror)
+        copy = ReplayBuffer.open(mirror.root)
+        assert stored(copy)["truncated"].tolist() == [False] * 3
+        source.close()
+        catch_up(ReplayBuffer.open(path), mirror)
+        assert stored(copy)["truncated"].tolist() == [False, False, True]
+        with ReplayBuffer.open(path, "a") as source:
+            add_steps(source, 10, 12)
+            catch_up(source, mirror)
+            assert stored(copy)["truncated"].tolist() == [False, False, True, False, False]

@@ -68,11 +68,11 @@ def _batches(
             yield tensors
 
 
-def as_tensors(batch: Batch, device: Any = "cpu", non_blocking: bool = False) -> Tensors:
-    # `augment` may return a flipped view, which a tensor cannot share.
-    return {
-        key: torch.from_numpy(np.ascontiguousarray(values)).to(device, non_blocking=non_blocking)
-        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
-        else values
-        for key, values in batch.items()
-    }
+def as_tensors(batch: Batch, device: Any = None, non_blocking: bool = False) -> Tensors:
+    def moved(values: Any) -> Any:
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+            # `augment` may return a flipped view, which a tensor cannot share.
+            values = torch.from_numpy(np.ascontiguousarray(values))
+        return values.to(device, non_blocking=non_blocking) if torch.is_tensor(values) else values
+
+    return {key: moved(values) for key, values in batch.items()}

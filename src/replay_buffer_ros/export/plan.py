@@ -162,9 +162,12 @@ class Plan:
         both = f"{self.buffers[0]['path']} and {source.path}"
         if changed := differences(self.columns, columns):
             raise InvalidInputError(f"{both} have different columns: {'; '.join(changed)}")
-        first = Schema.parse(**self.columns, definitions=self.buffers[0]["definitions"])
-        if reason := clash(first, source.view.schema, first.values):
-            raise InvalidInputError(f"{both} cannot be mixed: {reason}")
+        for other in {
+            repr(each["definitions"].get("found")): each for each in self.buffers
+        }.values():
+            theirs = Schema.parse(**self.columns, definitions=other["definitions"])
+            if reason := clash(theirs, source.view.schema, theirs.values):
+                raise InvalidInputError(f"{other['path']} and {source.path} differ: {reason}")
         # Not an error, because each robot of a fleet may have its own topic names.
         if changed := differences(self.buffers[0]["definitions"], definitions):
             _log.warning("%s define their values differently: %s", both, changed[0])

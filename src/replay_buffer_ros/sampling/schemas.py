@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from replay_buffer_ros.checks import check_choice
 from replay_buffer_ros.errors import InvalidInputError
@@ -25,9 +26,11 @@ def batch_schema(buffers: Sequence[ReplayBuffer], options: Options) -> Schema:
             raise InvalidInputError(
                 f"{buffers[0].path} and {buffer.path} differ: {'; '.join(changed)}"
             )
-        shared = [name for name in schemas[0].values if name != "reward"]
-        if reason := clash(buffers[0].schema, buffer.schema, shared):
-            raise InvalidInputError(f"{buffers[0].path} and {buffer.path} differ: {reason}")
+    shared = [name for name in schemas[0].values if name != "reward"]
+    distinct = {repr(each.schema.definitions.get("found")): each for each in buffers}
+    for one, other in combinations(distinct.values(), 2):
+        if reason := clash(one.schema, other.schema, shared):
+            raise InvalidInputError(f"{one.path} and {other.path} differ: {reason}")
     cameras = {
         name: Camera(field.shape, "raw", field.dtype)
         for name, field in schemas[0].observation.items()

@@ -20,6 +20,8 @@ def answer(line: Timeline, part: Values[Command], start: Moment, end: Moment) ->
     opening, spec, until = line.opening(begin), part.spec, end.at.time
     if spec.next:
         return begin, _next_observation(part, start, end)
+    if line.stands_at and (standing := part.newest(line.stands_at, OLDER_MESSAGES)):
+        return standing[0].key, extract(line, part, standing[0], standing[1:], until)
     past = part.between(opening, begin)[: -OLDER_MESSAGES - 1 : -1]
     within = part.between(begin, close)
     if line.config.step.by == "env":  # what a mux passes on first may still be the last action

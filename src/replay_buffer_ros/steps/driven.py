@@ -9,6 +9,7 @@ from typing import Any
 from replay_buffer_ros.config.models import Config
 from replay_buffer_ros.errors import UnusableError
 from replay_buffer_ros.signals.message import Key, Message
+from replay_buffer_ros.steps.actions import NO_ACTION
 from replay_buffer_ros.steps.boundaries import end_before
 from replay_buffer_ros.steps.computed import Computed
 from replay_buffer_ros.steps.intake import Intake
@@ -111,7 +112,7 @@ class DrivenSteps:
                     raise UnusableError(
                         f"{flag.label} is still set; if it is never reset, add `hold: 0` to it"
                     )
-        self.start, self._steps, self._was_interrupted = moment, 0, False
+        self.start, self._steps, self._was_interrupted, line.stands_at = moment, 0, False, None
         return moment
 
     def was_started(self, since: Key) -> bool:
@@ -123,26 +124,27 @@ class DrivenSteps:
             key = self.now()
             part.add(Message(part.topic, key[0], content, key=key))
 
-    def has_ended(self) -> bool:
-        """Whether the robot has reported an end since the last step."""
+    def reported_end(self) -> Key | None:
+        """When the robot reported an end, if it has since the last step."""
         assert self.start is not None
         since = self.start.at.key
-        return any(
+        reports = (
             flag.yeses((since[0] + flag.lag, LAST) if flag.lag else since, EVER)
             for flag in self.line.enders
-        ) and bool(self._steps)
+        )
+        return min((each[0].key for each in reports if each), default=None)
 
-    def hold_commands(self) -> None:
-        """Make the commands that stand into those of the step in progress."""
-        for part in (*self.line.proposal, *self.line.action):
-            for last in part.newest(key := self.now()):
-                part.add(Message(part.topic, key[0], last.content, key=key))
+    def let_stand(self, end: Key) -> None:
+        """For a step without a command of its own: its action is what stood at the end."""
+        if not self._steps:
+            raise UnusableError("the episode ended before its first command", NO_ACTION)
+        self.line.stands_at = end
 
     def awaits_execution(self) -> bool:
         """Whether a proposal is out, and the robot has yet to say what it executes."""
         line = self.line
         due = (part for part in line.action if line.proposal and part.spec.when_silent == "drop")
-        return any(not part.after(line.proposal[0].keys[-1]) for part in due)
+        return not line.stands_at and any(not p.after(line.proposal[0].keys[-1]) for p in due)
 
     def finish(self, at: Key, calls: Iterable[Control]) -> Step:
         """The step that ends at `at`, once its outcomes are in. It may be a drop."""

@@ -77,6 +77,7 @@ class Timeline:
         self.labels = Series("labels", "")  # each message holds all the labels from then on
         self.now = NEVER  # nothing more will come up to here
         self.barriers: list[Key] = []  # ends and restarts: nothing carries over one
+        self.stands_at: Key | None = None  # an end that came before RobotEnv could command
         self.stops: list[Key] = []  # operators' calls that no step may span
 
     def need(self, until: Key, topic: str | None = None) -> None:

@@ -287,7 +287,7 @@ class Log:
                 ring, tables.rare.mapped, frames, tables.rare_frames.mapped, self.regions
             )
             self._placement = placement
-        reservoir = self.reservoir
+        reservoir, mirror = self.reservoir, self.manifest.mirror
         if reservoir is not None:
             reservoir.offer(self._transitions_from(reservoir.seen_end), self.settings.capacity)
             reservoir.seen_end = self.end
@@ -298,7 +298,7 @@ class Log:
             self.incidents.now,
             None if reservoir is None else reservoir.runs,
             *self._trim_ring(self.settings.capacity if reservoir is None else 0),
-            self.growing,
+            self.growing and not (mirror and mirror.closed_at == self.end),
             self._unchecked,
             self._takes,
             self.frames_end,

@@ -72,7 +72,7 @@ def export_lerobot(
         ]
         if videos:
             check_number("the fps of a video", rate, 0.01, 1000)
-        train, validation = _split(sources, as_text(task) or "unspecified")
+        train, validation = _split(sources, as_text(task) or "unspecified", rate)
         if not train:
             raise InvalidInputError("--validation holds out every episode; lower it")
         if plan.selection.validation and not validation:
@@ -86,10 +86,12 @@ def export_lerobot(
     return plan.size
 
 
-def _split(sources: list[Source], default_task: str) -> tuple[list[Episodes], list[Episodes]]:
+def _split(
+    sources: list[Source], default_task: str, fps: float
+) -> tuple[list[Episodes], list[Episodes]]:
     sides: tuple[list[Episodes], list[Episodes]] = [], []
     for source in sources:
-        clips, tasks = episodes_by_task(source, default_task)
+        clips, tasks = episodes_by_task(source, default_task, fps)
         held_out = source.held_out(clips.starts)
         for side, chosen in zip(sides, (~held_out, held_out), strict=True):
             if chosen.any():

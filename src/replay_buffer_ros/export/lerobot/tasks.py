@@ -9,10 +9,10 @@ from replay_buffer_ros.export.provenance import as_text
 from replay_buffer_ros.export.source import Source
 from replay_buffer_ros.store import Array, Described, Key, Rows, Runs, View
 
-_LATE_NS = 10**9  # a task that is sent this soon after an episode begins was meant for all of it
+_LATE_S = 1  # a task that is sent this soon after an episode begins was meant for all of it
 
 
-def episodes_by_task(source: Source, default: str) -> tuple[Runs, list[str]]:
+def episodes_by_task(source: Source, default: str, fps: float) -> tuple[Runs, list[str]]:
     """The clips, cut wherever the task changes, and the task of each.
 
     Steps without a task have the last one before them in their clip, or else the first.
@@ -21,8 +21,7 @@ def episodes_by_task(source: Source, default: str) -> tuple[Runs, list[str]]:
     described, owners = Described(view, starts), clips.starts.searchsorted(starts, "right") - 1
     texts = [as_text(each) for each in described.values(Key.parse("task"))]
     opening = clips.starts[owners]
-    ages = view.read("stamp_ns", starts - 1) - view.read("stamp_ns", opening - 1)
-    is_early = (ages >= 0) & (ages < _LATE_NS) & _opens_a_take(view, opening)
+    is_early = (starts - opening < _LATE_S * fps) & _opens_a_take(view, opening)
     pieces = zip(opening.tolist(), starts.tolist(), described.index, is_early, strict=True)
     firsts, tasks = [], []
     for first, of_clip in groupby(pieces, lambda piece: piece[0]):

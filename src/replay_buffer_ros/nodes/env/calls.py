@@ -40,6 +40,11 @@ class Calls:
         calls, self._waiting = self._waiting, []
         return calls
 
+    def confirm_pauses(self) -> None:
+        for call in [each for each in self._waiting if each.verb == "pause"]:
+            self._waiting.remove(call)
+            call.reply.set_result(self._done(call))
+
     def expire(self) -> None:
         while self._waiting and time.monotonic_ns() - self._waiting[0].time > _PATIENCE_S * 1e9:
             refusal = NotReadyError(f"the policy has made no step for {_PATIENCE_S} s")

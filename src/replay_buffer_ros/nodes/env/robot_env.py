@@ -138,7 +138,13 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
                 self._tally.advise(topic, problem)
 
     def _obey_pause(self) -> None:
-        if self._calls.is_paused and self._steps.start is not None and not self._is_stepping:
+        if not self._calls.is_paused or self._steps.start is None or self._is_stepping:
+            return
+        now = self._senses.catch_up()[0]
+        if self._steps.reported_end():  # the next call of `step` makes the last step, unsent
+            self._actuators.stop(now)
+            self._calls.confirm_pauses()
+        else:
             self._paused_at = self._steps.start
             self._end_episode()
 
@@ -238,8 +244,8 @@ class RobotEnv(gymnasium.Env[Observation, Array]):
         try:
             if is_late and (problem := steps.look().problem):
                 raise problem
-            if steps.has_ended():  # while the policy was thinking, so nothing more may move
-                steps.hold_commands()
+            if ended := steps.reported_end():  # while the policy was thinking
+                steps.let_stand(ended)
                 self._due = now
             else:
                 steps.command(self._actuators.send(numbers, now))

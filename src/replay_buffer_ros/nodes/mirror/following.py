@@ -35,7 +35,7 @@ class Follower:
         self._progress: dict[str, Any] = {"steps": 0, "behind": None, "missed": 0}
         self._problem: str | None = None
         self._current_at: float | None = None  # when the source last had no more than we have
-        self._stopping = threading.Event()
+        self._stopping, self._is_checked = threading.Event(), False
         with suppress(WriterBusyError):
             self._mirror = Mirror(path, capacity)
         self._thread = threading.Thread(target=self._run, name="replay-mirror", daemon=True)
@@ -64,7 +64,13 @@ class Follower:
 
     def _advance(self) -> bool:
         """Store one piece, and return whether that was all there is."""
-        mirror = self._mirror = self._mirror or Mirror(self.path, self._capacity)
+        try:
+            mirror = self._mirror = self._mirror or Mirror(self.path, self._capacity)
+        except WriterBusyError:
+            if not self._is_checked:
+                Mirror.check_held_by_another(self.path, self._link.fetch(""))
+            self._is_checked = True
+            raise
         asked = time.monotonic()
         source = mirror.store(self._link.fetch(mirror.cursor()))
         if self.recorded_before is None:

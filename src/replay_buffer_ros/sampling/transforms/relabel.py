@@ -112,7 +112,7 @@ def _fold(steps: Batch, rewards: Array, mask: Array, options: Options) -> Batch:
             at_end = key.startswith("next_observation") or key in ("terminated", "truncated")
             values = flat if len(flat) == len(first) else flat.take(last if at_end else first, 0)
             if len(padding):
-                values[padding] = np.zeros((), values.dtype)
+                values[padding] = b"" if values.dtype == object else np.zeros((), values.dtype)
         folded[key] = values.reshape(*leading, *values.shape[1:])
     folded["reward"], folded["discount"] = np.empty((2, *leading), np.float32)
     n_step_returns(

@@ -23,6 +23,7 @@ class RunningStatistics:
     def __init__(self, sources: Sequence[SampledBuffer], options: Options) -> None:
         self._sources = sources
         self._seen_end = [0] * len(sources)
+        self._excluded = [source.transitions.strata.excluded for source in sources]
         schema = sources[0].schema
         images = {
             *image_names(schema, options),
@@ -40,9 +41,17 @@ class RunningStatistics:
     def arrays(self) -> Batch:
         """Return `statistics.<mean|std|min|max>.<column>` for each column."""
         for number, source in enumerate(self._sources):
-            if source.view.end > self._seen_end[number]:
-                self._add(source, self._seen_end[number])
-                self._seen_end[number], self._arrays = source.view.end, {}
+            view, seen, excluded = (
+                source.view,
+                self._seen_end[number],
+                source.transitions.strata.excluded,
+            )
+            if excluded is not self._excluded[number]:  # a label may have let earlier steps in
+                admitted = (self._excluded[number] - excluded) & Runs.span(0, seen)
+                self._add(source, admitted & view.kept, weighted=True)
+            if view.end > seen:
+                self._add(source, self._since(source, seen), weighted=not seen)
+            self._seen_end[number], self._excluded[number] = view.end, excluded
         if self._has_rows and not self._arrays:
             self._arrays = {
                 f"{PREFIX}{measure}.{name.replace('/', '.')}": values[low:high].reshape(shape)
@@ -53,24 +62,26 @@ class RunningStatistics:
             }
         return self._arrays
 
-    def _add(self, source: SampledBuffer, start: int) -> None:
-        view, population = source.view, source.transitions
-        scale, runs = (
-            sum(population.represented) / max(population.size, 1),
-            Runs.span(start, view.end),
-        )
+    @staticmethod
+    def _since(source: SampledBuffer, start: int) -> Runs:
+        view, excluded = source.view, source.transitions.strata.excluded
         if not start:
-            runs = population.runs
-        elif start <= view.first or view.reservoir is not None or population.strata.excluded:
-            runs = (view.retained & runs) - population.strata.excluded
+            return source.transitions.runs
+        new = Runs.span(start, view.end)
+        is_plain = start > view.first and view.reservoir is None and not excluded
+        return new if is_plain else (view.retained & new) - excluded
+
+    def _add(self, source: SampledBuffer, runs: Runs, weighted: bool) -> None:
+        view, population = source.view, source.transitions
+        scale = sum(population.represented) / max(population.size, 1)
         for rows in view.transitions(runs, self._block_rows):
             view.check(rows)
-            self._has_rows = True
+            self._has_rows, self._arrays = True, {}
             columns = [
                 view.read(name, rows - (name != "action")).reshape(len(rows), -1)
                 for name in self._shapes
             ]
-            weights = None if start else scale * population.inclusion_weights(rows)
+            weights = scale * population.inclusion_weights(rows) if weighted else None
             self._moments.add(np.hstack(columns, dtype=np.float64), weights)
 
 

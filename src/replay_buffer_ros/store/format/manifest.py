@@ -42,7 +42,13 @@ _HASHED = {
     "mirror": object,
 }
 _SINCE_VERSION_2 = ("frames", "mirror")
-_MIRROR = {"capacity": object, "missed": ROW_MASK, "rewinds": ROW_MASK}
+_MIRROR = {
+    "capacity": object,
+    "missed": ROW_MASK,
+    "rewinds": ROW_MASK,
+    "snapshot": object,
+    "closed_at": ROW_MASK,
+}
 _OPEN_INCIDENT = _SPAN | {"episode": ROW_MASK, "events": _EVENT_BITS}
 _SNAPSHOT = {"name": str, "created": str, "transitions": int, "hash": str}
 
@@ -76,6 +82,8 @@ class Mirroring(NamedTuple):
     capacity: int | None = None  # unless it keeps what its source keeps
     missed: int = 0  # transitions that the source had evicted before they were fetched
     rewinds: int = 0  # rises whenever stored rows are taken back, so that readers start afresh
+    snapshot: str | None = None  # the hash of the source, if that is a snapshot
+    closed_at: int = 0  # the source's end when it last had no writer
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,10 @@ def _part(schema: Schema, signal: dict[str, Any], found: dict[str, Any]) -> Part
 
 def component_names(schema: Schema, column: str) -> list[str]:
     """A distinct name for each number of a column. One that has none goes by its index."""
+    return [name or str(index) for index, name in enumerate(_given_names(schema, column))]
+
+
+def _given_names(schema: Schema, column: str) -> list[str]:
     parts, names = parts_of(schema, column), []
     for part in parts:
         is_named = part.names is not None and len(part.names) == part.size
@@ -70,7 +74,7 @@ def component_names(schema: Schema, column: str) -> list[str]:
     if len(set(filter(None, names))) < sum(map(bool, names)):  # as with two arms of one kind
         owners = np.repeat(range(len(parts)), [each.size for each in parts])
         names = [name and f"{owner}.{name}" for owner, name in zip(owners, names, strict=True)]
-    return [name or str(index) for index, name in enumerate(names)]
+    return names
 
 
 def is_image(schema: Schema, name: str) -> bool:
@@ -93,8 +97,8 @@ def clash(one: Schema, other: Schema, columns: Iterable[str]) -> str | None:
     """Why columns of one type and shape still cannot be mixed. Robots may name joints apart."""
     for column in columns:
         if math.prod(one.values[column].shape) <= _MOST_NAMES:
-            ours, theirs = (component_names(each, column) for each in (one, other))
-            places = {name: at for at, name in enumerate(theirs)}
+            ours, theirs = (_given_names(each, column) for each in (one, other))
+            places = {name: at for at, name in enumerate(theirs) if name}
             if any(places.get(name, at) != at for at, name in enumerate(ours)):
                 return (
                     f"{column} holds {ours} in one and {theirs} in the other; "

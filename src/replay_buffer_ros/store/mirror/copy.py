@@ -15,7 +15,7 @@ from replay_buffer_ros.store.creation import check_vacant, create_buffer
 from replay_buffer_ros.store.format import metadata
 from replay_buffer_ros.store.format.journal import BYTES
 from replay_buffer_ros.store.format.layout import SPARE_ROOT, TAIL, changed_settings, plan_buffer
-from replay_buffer_ros.store.format.manifest import Mirroring, Span, read_manifest
+from replay_buffer_ros.store.format.manifest import Manifest, Mirroring, Span, read_manifest
 from replay_buffer_ros.store.format.schema import FIRST, FRAME_STARTS, Schema
 from replay_buffer_ros.store.labels.file import append_label
 from replay_buffer_ros.store.lock import WriterLock
@@ -116,9 +116,9 @@ class Mirror:
         header = (piece := Piece.parse(content)).header
         if self._lock is None:
             self._create(header)
-        elif header.buffer_id != self._log.manifest.buffer_id:
-            raise InvalidInputError(f"{self.root} is the mirror of another buffer")
-        elif header.kind.startswith("other") or self._proposed is not None:
+            return replace(header, is_last=False)
+        _check_source(self.root, self._log.manifest, header)
+        if header.kind.startswith("other") or self._proposed is not None:
             self._go_back(header)
         else:
             settings = self._settings(header)
@@ -130,6 +130,11 @@ class Mirror:
                 raise
             return header
         return replace(header, is_last=False)
+
+    @staticmethod
+    def check_held_by_another(root: Path, content: bytes) -> None:
+        """Raise unless it mirrors the source that gave this answer to an empty cursor."""
+        _check_source(root, read_manifest(root), Piece.parse(content).header)
 
     def _wanted(self, header: Header) -> dict[str, object]:
         own = {"max_bytes": None, "min_free_bytes": None}
@@ -147,7 +152,7 @@ class Mirror:
         manifest = replace(
             plan_buffer(schema, settings),
             buffer_id=header.buffer_id,
-            mirror=Mirroring(self._capacity),
+            mirror=Mirroring(self._capacity, snapshot=header.snapshot),
         )
         self._lock = create_buffer(self.root, manifest)
         manifest.write(self.root, SPARE_ROOT)
@@ -279,6 +284,9 @@ class Mirror:
             theirs.replaces_stored = True
             log.adopt(theirs, first)
             self._committer.checkpoint()
+        if header.is_last and not header.is_growing and self._mirroring.closed_at != log.end:
+            log.manifest = replace(log.manifest, mirror=self._mirroring._replace(closed_at=log.end))
+            self._committer.checkpoint()
         if time.monotonic() - self._committed > committer.PERIOD_S:
             self._committed = time.monotonic()
             self._committer.commit()
@@ -354,6 +362,12 @@ class Mirror:
             finally:
                 self._log.close()
                 self._lock.release()
+
+
+def _check_source(root: Path, manifest: Manifest, header: Header) -> None:
+    snapshot = (manifest.mirror or Mirroring()).snapshot
+    if (header.buffer_id, header.snapshot) != (manifest.buffer_id, snapshot):
+        raise InvalidInputError(f"{root} is the mirror of another buffer or snapshot")
 
 
 def _same(theirs: IncidentList, ours: IncidentList) -> bool:

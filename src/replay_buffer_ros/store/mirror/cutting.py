@@ -34,6 +34,7 @@ def cut_piece(buffer: ReplayBuffer, cursor_text: str, max_bytes: int) -> bytes:
     header = Header(
         "ring", buffer.id, buffer.settings.to_json(), view.first, view.end, view.recorded,
         buffer.recorded_at_open, int(newest), threshold, [*view.incidents.evicted.items()],
+        (buffer.snapshot_info or {}).get("hash"), view.growing,
     )  # fmt: skip
     if not cursor_text:
         header.schema = view.schema.to_json()

@@ -83,6 +83,8 @@ class Header:
     newest_ns: int  # the stamp of its newest row
     threshold: Hash
     evicted: list[tuple[Count, Count]]
+    snapshot: str | None = None  # its hash, since it has the id of the buffer that it is of
+    is_growing: bool = True
     schema: dict[str, Any] | None = None  # for a mirror that does not exist yet
     is_last: bool = False  # the mirror then has all that the source has
     incidents_kept: Count = 0  # of the mirror's closed ones, which those of the piece follow
