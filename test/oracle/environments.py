@@ -251,7 +251,10 @@ class Environment:
             assert abs(len(recording.rows) - steps) <= len(self.lengths) + 1, "the rate"
         elif not self.late and not self.overtakes and self.mode != "lockstep":
             most = 6 * bool(self.trouble) + 1.6 * len(self.lengths) * bool(self.extra)
-            assert missing <= most * states, "it does not recover"
+            # A rare flag that was lost may have been in any step since the one before it.
+            lost = {each.topic for each in self.messages() if each.lost}
+            is_unsure = self.flags == "when true" and "collision" in lost
+            assert is_unsure or missing <= most * states, "it does not recover"
         unseen = self.outage * (self.trouble in ("loss", "outage"))
         per_drop = 1.6 * states + 1 if self.mode == "thinned" else 1
         assert missing <= recording.dropped * per_drop + unseen, "steps are not counted"
