@@ -31,6 +31,12 @@ def command(*arguments):
     )
 
 
+def check_every_row(sampler):
+    """A process checks each row's checksum when it first uses it."""
+    for _ in range(1500):
+        sampler.sample(256)
+
+
 def measure(path):
     buffer = ReplayBuffer.open(path)
     info = buffer.info()
@@ -41,6 +47,7 @@ def measure(path):
     figures["Open it"] = duration(seconds(lambda: len(ReplayBuffer.open(path, snapshot="v1"))))
     buffer.delete_snapshot("v1")
     figures["`verify`"] = duration(seconds(buffer.verify))
+    figures["The first 1,500 batches"] = duration(seconds(lambda: check_every_row(Sampler(buffer))))
     before = private_bytes()
     prioritised = drawing(buffer, 256, prioritized=True)
     figures["First prioritised batch"] = duration(seconds(prioritised))
@@ -73,6 +80,7 @@ def measure_uncached(path):
     The last batches count, by when the sampler has noticed.
     """
     sampler, times = Sampler(buffer := ReplayBuffer.open(path)), []
+    check_every_row(sampler)
     placement = buffer.view().placement
     for _ in range(100):
         for column in (*placement.ring.values(), *placement.rare.values()):

@@ -82,6 +82,8 @@ def run(directory):
             with ExitStack() as stack:
                 client = partial(ReplayClient, buffers=[name], timeout=120)
                 wire, local = (stack.enter_context(client(local=each)) for each in (False, True))
+                for _ in range(1000):  # each process checks a row when it first uses it
+                    local.sample(256)
                 size = sum(column.nbytes for column in wire.sample(256).values())
                 others = {"bare reply": partial(bare_reply, size)} | reverb(stack, workload)
                 compare(f"Over the wire, {name}", {"ours": partial(wire.sample, 256)} | others)
