@@ -1,3 +1,4 @@
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -6,7 +7,7 @@ from replay_buffer_ros.signals.message import Message
 from replay_buffer_ros.steps.arrival import THIS_HOST, Arrivals
 from replay_buffer_ros.steps.items import Loss, Start
 
-from support.messages import ns, number, vector
+from support.messages import flag, ns, number, vector
 
 STEPS = 100
 
@@ -192,3 +193,35 @@ def test_lockstep_rewards_are_not_summed_while_the_answers_go_unheard(bench):
     rows = bench({"step": {"rate": None}}).play(sent).rows()
     assert rows["reward"] == rows["next_state"]
     assert len(rows["reward"]) > 140
+
+
+@pytest.mark.parametrize(
+    "held", [["state"], ["action"], ["action", "reward", "terminated", "state"]]
+)
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_lockstep_outage_across_an_end_is_counted_and_moves_no_end(bench, held, is_lost):
+    recording = bench({"step": {"rate": None, "outcome": "before_state"}})
+    arrivals, queue = Arrivals(recording.recorder.input, recording.recorder.tally, ns(0.25)), []
+    topics, sequences = ("action", "reward", "terminated", "state"), Counter()
+    for first in (0, 500, 1000):
+        for n in range(first, first + 501):
+            for topic in topics[3 * (n == first) :]:
+                arrivals.watch(topic, THIS_HOST)
+                sequences[topic] += 1
+                sent, is_held = 100 + sequences.total() / 4000, topic in held and 300 <= n < 800
+                content = flag(n == first + 500) if topic == "terminated" else number(n)
+                arrival = 102.5 if topic in held and n >= 300 and not is_lost else sent
+                if not (is_held and is_lost):
+                    queue.append(
+                        (arrival, sent, sequences[topic], Message(topic, ns(sent), content))
+                    )
+    queue.sort(key=lambda each: each[:2], reverse=True)
+    for now in (99 + poll / 100 for poll in range(900)):
+        while queue and queue[-1][0] <= now:
+            arrived, _, sequence, message = queue.pop()
+            arrivals.receive(message, ns(arrived), None, sequence)
+        arrivals.release(ns(now))
+    rows = recording.rows()
+    assert rows["action"] == rows["reward"] == rows["next_state"]
+    assert rows["terminated"] == [n % 500 == 0 for n in rows["reward"]]
+    assert sum(recording.dropped.values()) == pytest.approx(1500 - len(rows["state"]), abs=3)

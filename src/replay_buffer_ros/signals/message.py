@@ -22,6 +22,7 @@ class Message:
     latched: bool = False
     senders: frozenset[bytes] = frozenset()  # the publishers that it may have come from, if known
     numbered: bool = False  # a loss just before it would have been noticed
+    skipped: int = 0  # how many were lost just before it
     in_step: int = 0  # how many before it in a row came one with each state
     key: Key = (0, 0)
     expires: int | None = None  # when it is too old, if it is made of several

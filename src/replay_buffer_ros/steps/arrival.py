@@ -125,7 +125,8 @@ class Arrivals:
         last_heard = min(health.newest, message.time)
         if previous is None or sequence <= previous:
             return Start(message.topic, message.time, fresh=sequence == 1)
-        health.lost += sequence - previous - 1
+        message.skipped = sequence - previous - 1
+        health.lost += message.skipped
         return Loss(message.topic, last_heard) if sequence > previous + 1 else None
 
     def push(self, item: Item) -> None:

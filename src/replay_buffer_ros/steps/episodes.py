@@ -190,7 +190,8 @@ class Episodes:
             self._reporter.advise(problem.subject, detail)
         has_begun = self._take_steps or self.held  # until then, the robot may be starting up
         if is_last and commanded:
-            self._reporter.drop(problem.reason, f"an episode's last step: {detail}")
+            count = max(step.lost, 1) if self._line.lockstep else 1
+            self._reporter.drop(problem.reason, f"an episode's last step: {detail}", count)
         elif step.lost and not self._resting and (has_begun or not step.quiet):
             count, _ = self._pending.get((problem.reason, step.quiet), (0, ""))
             self._pending[problem.reason, step.quiet] = count + step.lost, detail

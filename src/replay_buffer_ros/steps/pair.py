@@ -98,6 +98,23 @@ def _weigh(line: Timeline, step: Step) -> None:
         step.lost = 0
     elif step.problem and step.problem.reason == GAP and not line.lockstep:
         step.lost = max(round((end.time - start.time) / length), 1)
+    elif line.lockstep and end.cause:
+        _weigh_in_lockstep(line, step, end.cause)
+
+
+def _weigh_in_lockstep(line: Timeline, step: Step, state: Message) -> None:
+    """Each command makes a step, and a rated state that follows another had a command."""
+    start = step.start.at.key
+    if step.problem and step.problem.reason == "lost message":
+        step.lost = max(len(line.commands.between(start, state.key)), state.skipped + 1)
+    before = line.states.newest(start, 2)[-1:]
+    if (
+        step.command is None
+        and len(step.rewards) == 1
+        and before
+        and before[0].key > line.floor(start)
+    ):
+        step.command = None if line.commands.between(before[0].key, start) else start
 
 
 def _barrier(line: Timeline, start: Moment, end: Moment) -> UnusableError | None:
