@@ -62,4 +62,4 @@ jobs:
           colcon test --event-handlers console_direct+ --return-code-on-test-failure
           colcon test-result --verbose
           cd src/replay_buffer_ros
-          python3 -m pytest -p no:launch_testing -p no:launch_ros test/nodes test/store/test_format.py
+          python3 -m pytest -p no:launch_testing -p no:launch_ros -m "" test/nodes test/store/test_format.py

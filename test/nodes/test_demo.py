@@ -42,6 +42,7 @@ def test_lockstep_steps_are_all_right_and_teach_a_good_policy(path):
     assert (root["ring/stamp_ns"][ring][rows] == table["stamp_ns"]).all()
 
 
+@pytest.mark.long
 def test_ten_hertz_with_the_default_config(path, tmp_path):
     (config := tmp_path / "empty.yaml").touch()
     assert run_cli("demo", "--path", path, "--steps", 60, "--config", config).returncode == 0
@@ -50,6 +51,7 @@ def test_ten_hertz_with_the_default_config(path, tmp_path):
 
 
 @pytest.mark.parametrize("signals", [[signal.SIGINT] * 2, [signal.SIGTERM]])
+@pytest.mark.long
 def test_a_signal_leaves_every_step_and_no_process(path, signals):
     with subprocess.Popen(
         [*COMMAND, "demo", "--path", path, "--steps", "1e6", "--rate", "0"],

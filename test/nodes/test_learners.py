@@ -54,6 +54,7 @@ def test_a_seed_gives_a_samplers_batches_and_unnamed_clients_share_nothing(rig):
     assert late.sample(1)["reward"] == [71]
 
 
+@pytest.mark.long
 def test_recording_goes_on_while_the_server_is_stuck_or_dead(rig, monkeypatch):
     rig.start(LOCKSTEP).advertise().steps(0, 5)
     client = rig.client(seed=0)
@@ -127,5 +128,6 @@ def record_a_camera(disk, directory):
     assert rig.log.count("gets a capacity of") == 1
 
 
+@pytest.mark.long
 def test_a_camera_runs_through_ten_wraps_of_a_small_disk_with_no_capacity(tmp_path):
     on_a_small_disk(record_a_camera, tmp_path, "20m", tmp_path)

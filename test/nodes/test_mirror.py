@@ -56,6 +56,7 @@ def test_a_mirror_gives_the_sources_batches_and_outlives_it(rig, tmp_path):
     assert client.sample(500)["next_observation.state"].max() >= 109
 
 
+@pytest.mark.long
 def test_robots_of_a_fleet_come_and_go(rig, tmp_path):
     (tmp_path / "second").mkdir()
     late = Rig(tmp_path / "second")

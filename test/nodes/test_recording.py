@@ -63,6 +63,7 @@ def test_steps_published_just_before_a_signal_are_stored(rig, signals):
     assert_paired(rig.rows(), range(1, 31))
 
 
+@pytest.mark.long
 def test_a_frozen_node_changes_no_row(rig):
     rig.start(LOCKSTEP).advertise().steps(0, 10)
     rig.wait_for_steps(10)

@@ -32,6 +32,7 @@ from support.processes import python_process, wait_for
 LOCKSTEP = {"step": {"rate": None}}
 
 
+@pytest.mark.long
 def test_with_a_ring_of_fifty_every_collision_can_be_sampled(rig):
     collisions = [3, 4, 90, 133, 200, 277]
     rig.start(LOCKSTEP | {"buffer": {"capacity": 50}}).advertise()
@@ -65,6 +66,7 @@ def test_the_limiter_makes_the_learner_wait_and_a_retry_is_not_charged(rig):
     assert again == first
 
 
+@pytest.mark.long
 def test_priorities_survive_a_restart_of_the_node_under_the_same_client(rig):
     rig.start(LOCKSTEP).advertise().steps(0, 4)
     rig.wait_for_steps(4)
@@ -201,6 +203,7 @@ def test_a_copy_of_the_buffer_is_not_taken_for_the_buffer(make, path, tmp_path):
     assert identities[0] == identities[1] != identities[2]
 
 
+@pytest.mark.long
 def test_deadlines_retries_and_dying_clients(rig, monkeypatch):
     with pytest.raises(
         ServiceTimeoutError, match=f"{rig.namespace}/replay_buffer/sample was not found"
@@ -235,6 +238,7 @@ def test_deadlines_retries_and_dying_clients(rig, monkeypatch):
     rig.stop()
 
 
+@pytest.mark.long
 def test_no_request_stops_the_node_or_reaches_other_files(rig, tmp_path):
     rig.start(LOCKSTEP).advertise().steps(0, 5)
     rig.wait_for_steps(5)
@@ -292,6 +296,7 @@ def test_no_request_stops_the_node_or_reaches_other_files(rig, tmp_path):
     }
 
 
+@pytest.mark.long
 def test_a_learner_that_has_gone_keeps_no_evicted_chunk_on_the_disk(rig):
     rig.start(LOCKSTEP | {"buffer": {"capacity": 4}, "rare": {"before": 0}}).advertise()
     wide = Float32MultiArray(data=[0.0] * 16_384)  # a chunk for each row

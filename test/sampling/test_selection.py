@@ -83,6 +83,7 @@ def fitted_value_of_start(batch):
     return q[28].max()
 
 
+@pytest.mark.long
 def test_protection_does_not_bias_fitted_q_on_the_ward(tmp_path):
     # One ring of 5,000 random steps reaches the goal so seldom that its estimate is noisy.
     walks = [walk_the_ward(tmp_path / str(seed), seed) for seed in range(3)]

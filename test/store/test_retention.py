@@ -75,6 +75,7 @@ def test_only_the_listed_classes_and_marks_are_protected(make):
     assert stored(buffer)["next_x"][stored(buffer)["odd"]].tolist() == [20]
 
 
+@pytest.mark.long
 def test_a_reservoir_is_a_uniform_sample_across_restarts(tmp_path):
     counts, neighbours, runs = np.zeros(120), 0, 60
     for seed in range(runs):
